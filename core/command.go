@@ -1,0 +1,93 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"io"
+)
+
+// CommandInfo describes one subcommand.
+type CommandInfo struct {
+	Name    string `json:"name"`
+	Summary string `json:"summary"`
+	// LinkNames are the names under which a link to gpuagent runs this command.
+	// Such a drop-in gets every argument after its name untouched. Any other
+	// command loses gpuagent's own --node, --config and --log-level before "--".
+	LinkNames []string `json:"link_names,omitempty"`
+}
+
+// CommandHost is the Host of a [Command].
+type CommandHost interface {
+	Host
+	// Spawn runs a program with gpuagent's own descriptors, terminal and
+	// signals, and waits for it. It returns the exit status, or 128 plus the
+	// signal. A program that is not found matches [io/fs.ErrNotExist].
+	Spawn(ctx context.Context, p Program) (status int, err error)
+	// Place returns where a [Launch] with these options would put this process.
+	// The plan holds that one rank.
+	Place(ctx context.Context, opts LaunchOptions) (Plan, error)
+	// Readings returns what the plugins on the readings route say now.
+	Readings(ctx context.Context) (Readings, error)
+}
+
+// Program is what [CommandHost.Spawn] runs.
+type Program struct {
+	Argv []string `json:"argv"`
+	// EnvChange edits gpuagent's environment.
+	EnvChange
+	// Dir defaults to gpuagent's working directory.
+	Dir string `json:"dir,omitempty"`
+	// Log, if set, is a file to which the program's stdout and stderr are appended instead.
+	Log string `json:"log,omitempty"`
+}
+
+// Invocation is the input of [Command.Run]. SIGINT and SIGTERM cancel its context.
+type Invocation struct {
+	// Name is the [CommandInfo.Name]; Args follow it.
+	Name     string   `json:"name"`
+	Args     []string `json:"args"`
+	Settings Settings `json:"settings,omitempty"`
+	// Dir is the working directory, of gpuagent and of the plugin.
+	Dir string `json:"dir"`
+	Env Env    `json:"env"`
+	// StdoutIsTerminal and StderrIsTerminal permit colour and progress bars.
+	StdoutIsTerminal bool `json:"stdout_is_terminal,omitempty"`
+	StderrIsTerminal bool `json:"stderr_is_terminal,omitempty"`
+
+	Stdin  io.Reader `json:"-"`
+	Stdout io.Writer `json:"-"`
+	Stderr io.Writer `json:"-"`
+}
+
+// Outcome is how a command ends: with an exit status, or by becoming a program.
+type Outcome struct {
+	Status int     `json:"status"`
+	Launch *Launch `json:"launch,omitempty"`
+}
+
+// Launch asks the application to bind and exec as `run` does. A program that is
+// not found exits 127, one that cannot be run 126.
+type Launch struct {
+	Argv []string `json:"argv"`
+	// Options places the process first. Without them nothing is bound.
+	Options *LaunchOptions `json:"options,omitempty"`
+	// EnvChange is applied after placement's own.
+	EnvChange
+	Prepare []Step `json:"prepare,omitempty"`
+	// Quiet drops placement's warnings.
+	Quiet bool `json:"quiet,omitempty"`
+}
+
+// ExitError is an error that chooses gpuagent's exit status.
+type ExitError struct {
+	Status int
+	Err    error
+}
+
+func (e *ExitError) Error() string { return e.Err.Error() }
+func (e *ExitError) Unwrap() error { return e.Err }
+
+// Usagef returns an error for a wrong command line, which exits 2.
+func Usagef(format string, args ...any) error {
+	return &ExitError{Status: 2, Err: fmt.Errorf(format, args...)}
+}

@@ -1,0 +1,141 @@
+// Package core is the contract between gpuagent and its plugins: the four
+// interfaces that a plugin may implement, the Host that it is handed, and their
+// data.
+//
+// The JSON form of these types is the plugin protocol, the output of --json and
+// the HTTP API. Fields may be added, but never renamed or retyped.
+package core
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// Protocol is the version of the plugin protocol. It changes only for a break.
+const Protocol = 1
+
+// Schema is the "schema" field of every JSON document that gpuagent prints.
+const Schema = 1
+
+// Plugin describes itself, and implements any of [Vendor], [Launcher],
+// [Checker] and [Command]. Its methods may be called concurrently.
+type Plugin interface {
+	// Describe must be instant and touch nothing: it runs on every start.
+	Describe() Manifest
+}
+
+// Vendor finds one make of GPU and reads its sensors. It changes nothing.
+type Vendor interface {
+	// Discover claims the vendor's GPUs. It runs once per rank, so it must be cheap.
+	Discover(ctx context.Context, host Host, req DiscoverRequest) (Inventory, error)
+	// Read returns the present readings of the vendor's GPUs.
+	Read(ctx context.Context, host Host, req ReadRequest) (Readings, error)
+}
+
+// Launcher speaks a GPU runtime's environment variables. It changes nothing.
+type Launcher interface {
+	// Pool returns the GPUs that an environment allows.
+	Pool(ctx context.Context, host Host, req PoolRequest) (Pool, error)
+	// Confine returns the changes that hold one rank to its GPUs and its share.
+	Confine(ctx context.Context, host Host, req ConfineRequest) (Confinement, error)
+}
+
+// Checker judges the node. It changes nothing and stores nothing.
+type Checker interface {
+	// Check runs one of the checks that the manifest lists. An error becomes one
+	// finding with the status [Unknown].
+	Check(ctx context.Context, host Host, req CheckRequest) (CheckResult, error)
+}
+
+// Command adds subcommands to gpuagent. It acts as the user.
+type Command interface {
+	// Run runs one of the commands that the manifest lists. An error is printed
+	// as one line and exits 1, or as an [ExitError] says.
+	Run(ctx context.Context, host CommandHost, inv Invocation) (Outcome, error)
+}
+
+// Ability names one of the four interfaces.
+type Ability string
+
+// The abilities, one per interface.
+const (
+	IsVendor   Ability = "vendor"
+	IsLauncher Ability = "launcher"
+	IsChecker  Ability = "checker"
+	IsCommand  Ability = "command"
+)
+
+// Manifest is a plugin's description of itself.
+type Manifest struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Summary string `json:"summary,omitempty"`
+	// Protocol and Abilities are filled in by [ManifestOf].
+	Protocol  int           `json:"protocol"`
+	Abilities []Ability     `json:"abilities"`
+	Checks    []CheckInfo   `json:"checks,omitempty"`
+	Commands  []CommandInfo `json:"commands,omitempty"`
+	Needs     Needs         `json:"needs,omitzero"`
+}
+
+// Needs lists what a plugin reaches for. A WASM module gets only what it lists
+// here and the site grants.
+type Needs struct {
+	// Paths are absolute files or folders. A "*" stands for part or all of one name.
+	Paths []string `json:"paths,omitempty"`
+	// Helpers are whole command lines.
+	Helpers [][]string `json:"helpers,omitempty"`
+	// Env names the variables of a job that a launcher looks at.
+	Env []string `json:"env,omitempty"`
+}
+
+// Can reports whether the plugin has the ability.
+func (m Manifest) Can(a Ability) bool { return slices.Contains(m.Abilities, a) }
+
+// ManifestOf returns p's manifest, completed with the protocol version and the
+// interfaces that p implements.
+func ManifestOf(p Plugin) Manifest {
+	m := p.Describe()
+	m.Protocol, m.Abilities = Protocol, nil
+	if _, ok := p.(Vendor); ok {
+		m.Abilities = append(m.Abilities, IsVendor)
+	}
+	if _, ok := p.(Launcher); ok {
+		m.Abilities = append(m.Abilities, IsLauncher)
+	}
+	if _, ok := p.(Checker); ok {
+		m.Abilities = append(m.Abilities, IsChecker)
+	}
+	if _, ok := p.(Command); ok {
+		m.Abilities = append(m.Abilities, IsCommand)
+	}
+	return m
+}
+
+// Settings is a part of the site's config that only a plugin understands, as JSON.
+type Settings json.RawMessage
+
+// Decode stores the settings in the struct that v points to, and leaves fields
+// that they do not mention alone. A key that v lacks is an error.
+func (s Settings) Decode(v any) error {
+	if len(s) == 0 {
+		return nil
+	}
+	dec := json.NewDecoder(bytes.NewReader(s))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(v); err != nil {
+		return fmt.Errorf("settings: %w", err)
+	}
+	return nil
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (s Settings) MarshalJSON() ([]byte, error) { return json.RawMessage(s).MarshalJSON() }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (s *Settings) UnmarshalJSON(data []byte) error {
+	return (*json.RawMessage)(s).UnmarshalJSON(data)
+}

@@ -1,0 +1,50 @@
+// Package machine gives the files and helper programs of a machine: this one, a
+// folder or archive captured from another, or a tree built in memory.
+package machine
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+
+	"github.com/gpuagent/gpuagent/core"
+)
+
+// Machine is the part of [core.Host] that needs no discovery.
+type Machine interface {
+	core.Files
+	Origin() core.Origin
+	Output(ctx context.Context, argv ...string) (core.Output, error)
+}
+
+// WithNode completes a Machine to a Host.
+func WithNode(m Machine, node func(context.Context) (*core.Node, error)) core.Host {
+	return host{m, node}
+}
+
+type host struct {
+	Machine
+	node func(context.Context) (*core.Node, error)
+}
+
+func (h host) Node(ctx context.Context) (*core.Node, error) { return h.node(ctx) }
+
+// replica answers for data that was captured or built: nothing runs, and
+// nothing of the real machine shows through.
+type replica struct{ origin core.Origin }
+
+func (r replica) Origin() core.Origin { return r.origin }
+
+func (replica) Output(_ context.Context, argv ...string) (core.Output, error) {
+	return core.Output{}, fmt.Errorf("run %q: %w", argv, core.ErrUnavailable)
+}
+
+func (replica) StatFS(_ context.Context, path string) (core.FSInfo, error) {
+	return core.FSInfo{}, pathError("statfs", path, core.ErrUnavailable)
+}
+
+func pathError(op, path string, err error) error {
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}
+
+var errTooLarge = fmt.Errorf("larger than the limit of %d MiB", core.MaxFileBytes>>20)

@@ -1,0 +1,130 @@
+package rccl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+// Info describes the command for the plugin's manifest.
+func Info() core.CommandInfo {
+	return core.CommandInfo{Name: "rccl", Summary: "Build only the RCCL kernels that your jobs call"}
+}
+
+const (
+	generateUsage = "generate [flags] DIR IFC COLLTRACE MSCCL LOCAL_ARCH [PATTERN]"
+	patternUsage  = "pattern [flags] LOG..."
+	listUsage     = "list [flags] [PATTERN]"
+
+	overview = `Build only the RCCL kernels that your jobs call.
+
+Usage:
+  gpuagent rccl ` + patternUsage + `
+      turn the NCCL_DEBUG logs of real jobs into an ONLY_FUNCS pattern
+  gpuagent rccl ` + listUsage + `
+      show what a pattern builds, and what it leaves out
+  gpuagent rccl ` + generateUsage + `
+      write the kernel tables, in place of RCCL's generate.py
+
+A pattern is alternatives joined by "|". Each is COLL [ALGO [PROTO [REDOP [TYPE]]]],
+where "*" or a missing field means all and "a/b" means both:
+  "AllReduce * * Sum f32/bf16|AllGather|SendRecv"
+
+Each subcommand has --help.
+`
+)
+
+// Run carries out "gpuagent rccl".
+func Run(ctx context.Context, host core.Host, inv core.Invocation) error {
+	if len(inv.Args) == 0 {
+		return core.Usagef("rccl needs a subcommand: pattern, list or generate (see gpuagent rccl --help)")
+	}
+	c := &command{Invocation: inv, flags: pflag.NewFlagSet(inv.Args[0], pflag.ContinueOnError)}
+	var err error
+	switch inv.Args[0] {
+	case "generate":
+		err = c.generate(ctx, host)
+	case "pattern":
+		err = c.pattern(ctx)
+	case "list":
+		err = c.list()
+	case "help", "-h", "--help":
+		_, err = io.WriteString(inv.Stdout, overview)
+	default:
+		err = core.Usagef("rccl has no subcommand %q: choose pattern, list or generate", inv.Args[0])
+	}
+	if errors.Is(err, pflag.ErrHelp) {
+		return nil
+	}
+	return err
+}
+
+// command is one run of a subcommand.
+type command struct {
+	core.Invocation
+	flags *pflag.FlagSet
+}
+
+// parse reads the flags, which must be declared by now, and returns the other arguments.
+func (c *command) parse(synopsis, help string) ([]string, error) {
+	c.flags.SortFlags = false
+	c.flags.Usage = func() {
+		fmt.Fprintf(c.Stdout, "Usage: gpuagent rccl %s\n\n%s\n\nFlags:\n%s", synopsis, help, c.flags.FlagUsages())
+	}
+	err := c.flags.Parse(c.Args[1:])
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		err = core.Usagef("rccl %s: %w", c.Args[0], err)
+	}
+	return c.flags.Args(), err
+}
+
+// releaseFlags declares --release and --source, and returns what reads them.
+func (c *command) releaseFlags() func() (*release, error) {
+	name := c.flags.String("release", generatedRelease, "the ROCm `version` whose RCCL you build: 6.2, 6.3, 6.4, 7.1 or 7.2")
+	tree := c.flags.String("source", "", "take the release from this RCCL source `tree`")
+	return func() (*release, error) {
+		named, err := findRelease(*name)
+		if err != nil {
+			return nil, core.Usagef("%w", err)
+		}
+		if !c.flags.Changed("source") {
+			return named, nil
+		}
+		found, err := identifySource(*tree)
+		if err == nil && c.flags.Changed("release") && found.name != named.name {
+			return nil, core.Usagef("--release says %s, but %s is RCCL of %s", named.name, *tree, found)
+		}
+		return found, err
+	}
+}
+
+// tell prints notes on stderr, which leaves stdout to the result.
+func (c *command) tell(notes ...string) {
+	for _, note := range notes {
+		fmt.Fprintln(c.Stderr, "rccl:", render.Plain(note))
+	}
+}
+
+// savings compares a build with the full one.
+type savings struct {
+	Functions int `json:"functions"`
+	Total     int `json:"total_functions"`
+	Saved     int `json:"saved_functions"`
+}
+
+func (s *selection) savings() savings {
+	all := newSelection(s.release)
+	all.add(alternative{})
+	built, total := len(s.built()), len(all.built())
+	return savings{built, total, total - built}
+}
+
+func (s savings) String() string {
+	return fmt.Sprintf("builds %d of %d functions and saves %d (%d%%)", s.Functions, s.Total, s.Saved, 100*s.Saved/s.Total)
+}

@@ -1,0 +1,106 @@
+package rccl
+
+import (
+	"slices"
+	"strings"
+)
+
+// String returns a short pattern, in the release's spelling, that selects
+// exactly these rows.
+func (s *selection) String() string { return strings.Join(s.alternatives(), "|") }
+
+func (s *selection) alternatives() []string {
+	var merged []alternative
+	for i, f := range s.rows {
+		if !s.chosen[i] {
+			continue
+		}
+		var a alternative
+		for _, field := range s.release.fields() {
+			a[field] = []string{f[field]}
+		}
+		merged = append(merged, a)
+	}
+	// Collectives stay apart: one alternative each reads best.
+	for _, field := range slices.Backward(s.release.fields()[1:]) {
+		merged = mergeAlong(field, merged)
+	}
+	slices.SortStableFunc(merged, func(a, b alternative) int { return strings.Compare(a[fieldColl][0], b[fieldColl][0]) })
+
+	var texts []string
+	var kept []alternative
+	for i := range merged {
+		merged[i] = s.widen(merged[i])
+	}
+	for i, a := range merged {
+		// Widening can make one alternative swallow another.
+		if !s.covered(a, slices.Concat(kept, merged[i+1:])) {
+			kept = append(kept, a)
+			texts = append(texts, s.release.format(a))
+		}
+	}
+	return texts
+}
+
+// mergeAlong joins the alternatives that differ in field alone.
+func mergeAlong(field int, list []alternative) []alternative {
+	var merged []alternative
+	position := make(map[function]int)
+	for _, a := range list {
+		var key function
+		for other, values := range a {
+			if other != field {
+				key[other] = strings.Join(values, "/")
+			}
+		}
+		if i, ok := position[key]; ok {
+			merged[i][field] = append(merged[i][field], a[field]...)
+			continue
+		}
+		position[key] = len(merged)
+		merged = append(merged, a)
+	}
+	return merged
+}
+
+// widen puts "*" in every field where that selects nothing unwanted.
+func (s *selection) widen(a alternative) alternative {
+	for _, field := range slices.Backward(s.release.fields()[1:]) {
+		wider := a
+		wider[field] = nil
+		exact := true
+		for i := range s.rows {
+			if !s.chosen[i] && wider.matches(&s.rows[i]) {
+				exact = false
+				break
+			}
+		}
+		if exact {
+			a = wider
+		}
+	}
+	return a
+}
+
+// covered reports whether others select every row that a does.
+func (s *selection) covered(a alternative, others []alternative) bool {
+	for i := range s.rows {
+		f := &s.rows[i]
+		if a.matches(f) && !slices.ContainsFunc(others, func(o alternative) bool { return o.matches(f) }) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *release) format(a alternative) string {
+	var words []string
+	for _, field := range r.fields() {
+		if a[field] == nil {
+			words = append(words, wildcard)
+		} else {
+			words = append(words, strings.Join(r.spellAll(field, a[field]), "/"))
+		}
+	}
+	return strings.TrimRight(strings.Join(words, " "), " *")
+}

@@ -97,6 +97,8 @@ type CheckInfo struct {
 	Summary string `json:"summary"`
 	// KernelLog asks for [CheckRequest.Log].
 	KernelLog bool `json:"kernel_log,omitempty"`
+	// Readings asks for [CheckRequest.Readings].
+	Readings bool `json:"readings,omitempty"`
 	// Privilege names what the check needs beyond an ordinary user's rights.
 	Privilege string `json:"privilege,omitempty"`
 	// Expects describes the keys of the check's "expect" section in the config.
@@ -122,6 +124,9 @@ type CheckRequest struct {
 	// LogError says why the kernel log could not be read. Silence in Log then
 	// proves nothing, and a check that rests on it must answer unknown.
 	LogError string `json:"log_error,omitempty"`
+	// Readings is what the plugins on the readings route said, once for all the
+	// checks of this round. A plugin that failed shows in its warnings.
+	Readings Readings `json:"readings,omitzero"`
 	// State is the check's previous [CheckResult.State]. It is absent in a
 	// one-shot `check`, on a first run, after a reboot and after a clear.
 	State json.RawMessage `json:"state,omitempty"`

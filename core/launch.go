@@ -136,7 +136,9 @@ type LaunchOptions struct {
 	// Force accepts a way of sharing that the vendor's plugin cannot vouch for.
 	Force bool `json:"force,omitempty"`
 
-	CoresPerRank int `json:"cores_per_rank,omitempty"`
+	// CPUs narrows the pool.
+	CPUs         IDSet `json:"cpus,omitzero"`
+	CoresPerRank int   `json:"cores_per_rank,omitempty"`
 	// Reserve keeps cores from all ranks: a CPU list, "l3:N" or "numa:N".
 	Reserve string `json:"reserve,omitempty"`
 	// NoSMT uses one thread of each core.

@@ -73,7 +73,7 @@ func (n *Node) Device(addr string) *PCIDevice {
 // Locality says where a device hangs. Both fields are absent when the firmware does not tell.
 type Locality struct {
 	NUMA *int `json:"numa,omitempty"`
-	// CPUs are those nearest to the device, usable or not.
+	// CPUs are those nearest to the device: the usable ones, except in a PCIDevice.
 	CPUs IDSet `json:"cpus,omitzero"`
 }
 
@@ -188,6 +188,9 @@ type DiscoverRequest struct {
 	Settings Settings `json:"settings,omitempty"`
 	// PCI is as in [Node.PCI].
 	PCI []PCIDevice `json:"pci"`
+	// Brief says that a rank is starting: what placement does not need, such as
+	// links, may be left out.
+	Brief bool `json:"brief,omitempty"`
 }
 
 // Inventory is a vendor's claim.

@@ -1,9 +1,11 @@
 package pci
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
@@ -41,10 +43,14 @@ func Scan(ctx context.Context, files core.Files, keep func(class uint16) bool) (
 	devices := []core.PCIDevice{}
 	for _, addr := range addrs {
 		class, err := root.Hex(addr + "/class")
-		if sysfs.Absent(err) || err == nil && !keep(uint16(class>>8)) {
+		device := core.PCIDevice{Address: addr, Class: uint16(class >> 8)}
+		if sysfs.Absent(err) {
+			device, err = fromUevent(root.Sub(addr), addr), nil
+		}
+		// A dump may tell no more of a device than its driver, whose vendor will know it.
+		if classless := device.Class == 0 && device.Driver != ""; err == nil && !keep(device.Class) && !classless {
 			continue
 		}
-		device := core.PCIDevice{Address: addr, Class: uint16(class >> 8)}
 		if err == nil {
 			err = describe(root.Sub(addr), &device)
 		}
@@ -56,12 +62,27 @@ func Scan(ctx context.Context, files core.Files, keep func(class uint16) bool) (
 	return devices, nil
 }
 
+// fromUevent serves dumps that kept a device's uevent file, but not its class file.
+func fromUevent(dir sysfs.Dir, addr string) core.PCIDevice {
+	text, _ := dir.Text("uevent")
+	fields := core.ParseEnv(strings.Fields(text))
+	hex := func(s string) uint64 {
+		n, _ := strconv.ParseUint(s, 16, 32)
+		return n
+	}
+	vendor, device, _ := strings.Cut(fields["PCI_ID"], ":")
+	return core.PCIDevice{
+		Address: addr, Class: uint16(hex(fields["PCI_CLASS"]) >> 8),
+		VendorID: uint16(hex(vendor)), DeviceID: uint16(hex(device)), Driver: fields["DRIVER"],
+	}
+}
+
 // describe fills in what the device's folder tells. Dumps lack some files.
 func describe(dir sysfs.Dir, d *core.PCIDevice) error {
 	vendor, vendorErr := dir.Hex("vendor")
 	device, deviceErr := dir.Hex("device")
-	d.VendorID, d.DeviceID = uint16(vendor), uint16(device)
-	d.Driver = dir.LinkName("driver")
+	d.VendorID, d.DeviceID = cmp.Or(uint16(vendor), d.VendorID), cmp.Or(uint16(device), d.DeviceID)
+	d.Driver = cmp.Or(dir.LinkName("driver"), d.Driver)
 
 	if target, err := dir.Link(""); err == nil {
 		for name := range strings.SplitSeq(target, "/") {

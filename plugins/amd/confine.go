@@ -1,0 +1,100 @@
+package amd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/idset"
+	"github.com/gpuagent/gpuagent/sdk/visible"
+)
+
+const (
+	cuMask    = "HSA_CU_MASK"
+	teamProcs = "OMPX_TARGET_TEAM_PROCS"
+)
+
+// shareCU asks for CU masks outright. They are the default too, but then a GPU
+// that cannot be divided is only a warning.
+const shareCU = "cu"
+
+// Confine implements [core.Launcher].
+func (Plugin) Confine(ctx context.Context, host core.Host, req core.ConfineRequest) (core.Confinement, error) {
+	var c core.Confinement
+	node, err := host.Node(ctx)
+	if err != nil {
+		return c, err
+	}
+	gpus := visible.Of(node, Name)
+	if !visible.Concerns(req, Name, gpus) {
+		return c, nil
+	}
+	if req.Select {
+		list, _ := visible.List(gpus, req.Visible, req.ByIndex)
+		c.Put(rocrVisible, list)
+		// Any of these would filter the renumbered list a second time.
+		c.Unset = []string{hipVisible, cudaVisible, openCLVisible}
+	}
+	if req.Vendor == "" || req.Share == core.ShareNone {
+		return c, nil
+	}
+	if req.Share != "" && req.Share != shareCU {
+		return c, fmt.Errorf("AMD GPUs cannot be shared by %q: use %s or %s", req.Share, shareCU, core.ShareNone)
+	}
+	if req.Env.Has(cuMask) {
+		return c, nil
+	}
+	if err := divide(node, req, &c); err != nil {
+		if req.Share == shareCU {
+			return c, err
+		}
+		c.Warnings = append(c.Warnings, err.Error()+", so its ranks share it unmasked")
+	}
+	return c, nil
+}
+
+// divide gives the rank its part of each GPU that it shares.
+func divide(node *core.Node, req core.ConfineRequest, c *core.Confinement) error {
+	var sets []string
+	fewest := core.MaxID
+	for i, slot := range req.Slots {
+		if !slot.Shared() {
+			continue
+		}
+		units, err := part(node.GPUs[req.Own[i].GPU], slot)
+		if err != nil {
+			return err
+		}
+		// The mask numbers GPUs as ROCr does after its filter.
+		sets = append(sets, fmt.Sprintf("%d:%s", slices.Index(req.Visible, req.Own[i]), idset.Hex(units)))
+		fewest = min(fewest, units.Len())
+	}
+	if len(sets) > 0 {
+		c.Put(cuMask, strings.Join(sets, ";"))
+		if !req.Env.Has(teamProcs) {
+			c.Put(teamProcs, strconv.Itoa(fewest))
+		}
+	}
+	return nil
+}
+
+// part returns a slot's compute units. The kernel deals mask bits round the
+// dies, and a queue hangs on a die where it has none, so parts are multiples of
+// the die count. RDNA takes CUs in pairs. The remainder idles.
+func part(gpu core.GPU, slot core.Slot) (core.IDSet, error) {
+	if gpu.ComputeUnits == 0 {
+		return core.IDSet{}, fmt.Errorf("the number of compute units of GPU %d is unknown", gpu.Index)
+	}
+	grain := max(1, gpu.Dies)
+	if isRDNA := len(gpu.Arch) >= len("gfx1010"); isRDNA {
+		grain *= 2
+	}
+	width := gpu.ComputeUnits / slot.Count / grain * grain
+	if width == 0 {
+		return core.IDSet{}, fmt.Errorf("GPU %d divides into at most %d parts, not %d", gpu.Index, gpu.ComputeUnits/grain, slot.Count)
+	}
+	return core.IDRange(slot.Index*width, (slot.Index+1)*width-1), nil
+}

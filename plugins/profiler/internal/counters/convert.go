@@ -1,0 +1,244 @@
+package counters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/plugins/profiler/internal/csvfile"
+	"github.com/gpuagent/gpuagent/plugins/profiler/internal/safefile"
+)
+
+// DefaultWindow is the default of Options.Window.
+const DefaultWindow = 1024
+
+// ErrNoDispatches marks counter files that have a header at most.
+var ErrNoDispatches = errors.New("no dispatches: no kernel ran, or a filter matched none")
+
+// Options adjust Convert. The zero value gives the wide form.
+type Options struct {
+	// Flatten insists on a row for each XCD. Without it, such files are
+	// recognised by their XCC_Index column.
+	Flatten bool
+	// XCDs, if not 0, is the number of dies expected. The data must agree
+	// with it, and it stands in where the data has no XCC_Index.
+	XCDs int
+	// Window is how many other dispatches may begin between the first and
+	// the last row of one. It bounds memory.
+	Window int
+	// Long selects the form with a row for each dispatch and counter.
+	Long bool
+	// AbsoluteAgents says that rocprofv3 ran with -A absolute.
+	AbsoluteAgents bool
+	// KeepIDs keeps dispatch ids even where several inputs may repeat them.
+	KeepIDs bool
+	// Keep, if set, picks dispatches by their position in their input, from 0.
+	Keep func(position int) bool
+}
+
+// Result describes what Convert or Join wrote.
+type Result struct {
+	Dispatches int
+	Counters   []string
+	// XCDs is the number of dies flattened, or 0.
+	XCDs int
+	// Warnings are sentences for the user.
+	Warnings []string
+}
+
+// Convert writes the dispatches of one pass to target, in the order in which
+// they begin. Paths are counter files, one for each process, or folders of
+// them. Dispatches of several files are numbered anew from 0.
+func Convert(ctx context.Context, paths []string, target string, opts Options) (Result, error) {
+	opts.Window = cmp.Or(opts.Window, DefaultWindow)
+	files, err := expand(paths, target)
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := convert(ctx, files, target, opts, false)
+	if errors.Is(err, errSurvey) {
+		return convert(ctx, files, target, opts, true)
+	}
+	return result, err
+}
+
+func convert(ctx context.Context, files []string, target string, opts Options, surveyAll bool) (Result, error) {
+	inputs, warnings, err := surveyInputs(ctx, files, opts, surveyAll)
+	if err != nil {
+		return Result{}, err
+	}
+	shape, err := newShape(inputs, opts)
+	if err != nil {
+		if !surveyAll && errors.Is(err, errDiffer) {
+			err = errSurvey // perhaps they differ only at their starts
+		}
+		return Result{}, err
+	}
+
+	protected := slices.Clone(files)
+	for _, in := range inputs {
+		for _, kind := range []string{"agent_info", "kernel_trace"} {
+			if path, ok := sidecar(in.path, kind); ok {
+				protected = append(protected, path)
+			}
+		}
+	}
+	var out *writer
+	err = safefile.Write(target, func(w io.Writer) error {
+		out = newWriter(w, shape, opts.Long, len(inputs) > 1 && !opts.KeepIDs)
+		for _, in := range inputs {
+			if err := in.copyTo(ctx, out, opts); err != nil {
+				return err
+			}
+		}
+		if out.dispatches == 0 {
+			return fmt.Errorf("%s: %w", files[0], ErrNoDispatches)
+		}
+		return out.flush()
+	}, protected...)
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Dispatches: out.dispatches, Counters: shape.names, Warnings: warnings}
+	if shape.layout == rowPerXCD {
+		result.XCDs = shape.parts
+	}
+	return result, nil
+}
+
+// surveyInputs returns the files that have dispatches.
+func surveyInputs(ctx context.Context, files []string, opts Options, whole bool) (inputs []*input, warnings []string, err error) {
+	var passedOver error
+	for _, path := range files {
+		in, err := survey(ctx, path, opts, whole)
+		switch {
+		case errors.Is(err, errNoCounters):
+			passedOver = cmp.Or(passedOver, err)
+		case errors.Is(err, csvfile.ErrEmpty), err == nil && in.empty:
+			passedOver = fmt.Errorf("%s: %w", path, ErrNoDispatches)
+			warnings = append(warnings, path+" has no dispatches")
+		case err != nil:
+			return nil, nil, err
+		default:
+			inputs = append(inputs, in)
+			warnings = append(warnings, in.warnings(opts)...)
+		}
+	}
+	if len(inputs) == 0 {
+		return nil, nil, passedOver
+	}
+	return inputs, warnings, nil
+}
+
+func (in *input) warnings(opts Options) []string {
+	var warnings []string
+	if in.layout == rowPerCounter && in.has[PID] && !in.has[WaveSize] {
+		warnings = append(warnings, "no agent_info file beside "+in.path+
+			": GPU_ID holds the agent's number, and Wave_Size is left out")
+	}
+	if !opts.AbsoluteAgents && slices.ContainsFunc(in.agents, func(a agent) bool { return a.node != a.logicalNode }) {
+		warnings = append(warnings, "some GPUs were hidden from "+in.path+
+			": if rocprofv3 ran with -A absolute, give --absolute-agents to get GPU_ID right")
+	}
+	if !in.has[Start] || !in.has[End] {
+		warnings = append(warnings, in.path+" has no timestamps")
+	}
+	return warnings
+}
+
+func (in *input) copyTo(ctx context.Context, out *writer, opts Options) error {
+	f, err := Open(in.path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	src := &source{input: in, file: f, shape: out.shape, absoluteAgents: opts.AbsoluteAgents}
+	if in.trace != "" {
+		if src.times, err = readTrace(ctx, in.trace); err != nil {
+			return err
+		}
+	}
+	if err := src.place(); err != nil {
+		return err
+	}
+	a := newAssembler(f, out, opts)
+	if err := f.Parallel(ctx, func() csvfile.Worker { return newParser(src, a) }); err != nil {
+		return err
+	}
+	return a.finish()
+}
+
+// expand replaces each folder with the CSV files below it, in natural order,
+// so that processes come in the order of their ids.
+func expand(paths []string, target string) ([]string, error) {
+	var files []string
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		if !info.IsDir() {
+			if slices.Contains(files, path) {
+				return nil, fmt.Errorf("%s is given twice", path)
+			}
+			files = append(files, path)
+			continue
+		}
+		var found []string
+		err = filepath.WalkDir(path+string(filepath.Separator), func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && name != filepath.Clean(target) && isRawCounterFile(entry.Name()) {
+				found = append(found, name)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
+			return nil, fmt.Errorf("%s has no results*.csv or *counter_collection.csv below it: %w", path, ErrNoDispatches)
+		}
+		slices.SortFunc(found, compareNatural)
+		files = append(files, found...)
+	}
+	return files, nil
+}
+
+func isRawCounterFile(name string) bool {
+	stem, isCSV := csvStem(strings.ToLower(name))
+	return isCSV && (strings.HasSuffix(stem, "counter_collection") ||
+		strings.HasPrefix(stem, "results") && !strings.Contains(stem, ".")) // not results.stats.csv
+}
+
+// csvStem strips .csv or .csv.gz from a file name.
+func csvStem(name string) (string, bool) {
+	name = strings.TrimSuffix(name, ".gz")
+	if ext := filepath.Ext(name); strings.EqualFold(ext, ".csv") {
+		return strings.TrimSuffix(name, ext), true
+	}
+	return name, false
+}
+
+// compareNatural sorts pmc_perf_2 before pmc_perf_10.
+func compareNatural(a, b string) int {
+	for a != "" && b != "" {
+		x, y := max(1, countDigits(a)), max(1, countDigits(b))
+		order := strings.Compare(a[:x], b[:y])
+		if countDigits(a) > 0 && countDigits(b) > 0 {
+			order = cmp.Or(cmp.Compare(x, y), order)
+		}
+		if order != 0 {
+			return order
+		}
+		a, b = a[x:], b[y:]
+	}
+	return cmp.Compare(len(a), len(b))
+}
+
+func countDigits(s string) int { return len(s) - len(strings.TrimLeft(s, "0123456789")) }

@@ -1,0 +1,246 @@
+// Package csvfile streams the CSV files of rocprof, as it wrote them or as a
+// spreadsheet saved them again.
+//
+// encoding/csv does not serve: rocprofv3 leaves quotes in kernel names
+// unescaped, and these files are too large to allocate for every row. A record
+// is always one line, which is what lets blocks be parsed in parallel.
+package csvfile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+const (
+	// MaxLine is the longest line accepted. The widest real rows, 2,700
+	// counters of an MI300X, take about 60 kB.
+	MaxLine = 4 << 20
+	// maxTitleLines is how many lines may stand above the header.
+	maxTitleLines = 32
+	// blockSize keeps a block and its output in a core's L2 cache.
+	blockSize = 256 << 10
+)
+
+// ErrEmpty marks a file that holds nothing but white space.
+var ErrEmpty = errors.New("the file is empty")
+
+// ErrNoHeader marks a file in which the caller recognised no header.
+var ErrNoHeader = errors.New("no header that rocprof or rocprofiler-compute writes was found")
+
+// Reader reads the rows below a header.
+type Reader struct {
+	Path string
+	// Header holds the column names, trimmed.
+	Header []string
+	// HeaderQuoted tells whether the header starts with a quote.
+	HeaderQuoted bool
+
+	file       *os.File
+	text       io.Reader // file, unpacked and decoded
+	comma      byte
+	headerLine []byte
+
+	rest   []byte // read, but not yet handed out
+	line   int    // lines handed out
+	offset int64  // bytes of text handed out
+	eof    bool
+}
+
+// Open reads path up to the first line that isHeader accepts under any of the
+// usual separators.
+func Open(path string, isHeader func(names []string) bool) (*Reader, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: not a regular file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{Path: path, file: file}
+	if r.text, err = decode(file); err != nil {
+		file.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if err := r.findHeader(isHeader); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close releases the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+// Errorf returns an error that names the file and a line of it.
+func (r *Reader) Errorf(line int, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %w", r.Path, line, fmt.Errorf(format, args...))
+}
+
+func (r *Reader) findHeader(isHeader func([]string) bool) error {
+	var b Block
+	titles := 0
+	for titles <= maxTitleLines {
+		if err := r.read(&b); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		for titles <= maxTitleLines && b.Scan() {
+			line := bytes.TrimPrefix(b.Text, []byte(utf8BOM))
+			for _, comma := range []byte(",;\t|") {
+				if names := splitHeader(line, comma); len(names) > 0 && isHeader(names) {
+					r.Header, r.comma, r.HeaderQuoted = names, comma, line[0] == '"'
+					r.headerLine = bytes.Clone(line)
+					r.unread(&b)
+					return nil
+				}
+			}
+			if !isBlank(line) {
+				titles++
+			}
+		}
+	}
+	if titles == 0 {
+		return fmt.Errorf("%s: %w", r.Path, ErrEmpty)
+	}
+	return fmt.Errorf("%s: %w", r.Path, ErrNoHeader)
+}
+
+func splitHeader(line []byte, comma byte) []string {
+	s := Splitter{comma: comma}
+	fields, _, err := s.cut(line, -1)
+	if err != nil {
+		return nil
+	}
+	fields = trimEmpty(fields, 0)
+	names := make([]string, len(fields))
+	for i, field := range fields {
+		names[i] = strings.TrimSpace(string(field))
+	}
+	return names
+}
+
+// unread gives back the lines of b that were not scanned.
+func (r *Reader) unread(b *Block) {
+	r.rest = append(bytes.Clone(b.unscanned), r.rest...)
+	r.line, r.offset = b.Line, b.next
+}
+
+// read fills b with the next whole lines, or returns io.EOF.
+func (r *Reader) read(b *Block) error {
+	buf := append(b.buf[:0], r.rest...)
+	end := 0
+	for end == 0 {
+		if !r.eof {
+			var err error
+			if buf, err = r.fill(buf); err != nil {
+				return err
+			}
+		}
+		end = bytes.LastIndexByte(buf, '\n') + 1
+		switch {
+		case len(buf) > MaxLine && bytes.IndexByte(buf[:MaxLine+1], '\n') < 0:
+			return r.Errorf(r.line+1, "the line is longer than the limit of %d MiB", MaxLine>>20)
+		case len(buf) == 0:
+			return io.EOF
+		case r.eof:
+			end = len(buf)
+		}
+	}
+	r.rest = append(r.rest[:0], buf[end:]...)
+	*b = Block{Line: r.line, buf: buf, unscanned: buf[:end], next: r.offset, header: r.headerLine}
+	r.line += bytes.Count(buf[:end], []byte{'\n'})
+	r.offset += int64(end)
+	return nil
+}
+
+// fill appends up to blockSize bytes of text to buf.
+func (r *Reader) fill(buf []byte) ([]byte, error) {
+	want := len(buf) + blockSize
+	if cap(buf) < want {
+		buf = append(make([]byte, 0, want+want/4), buf...)
+	}
+	// Not io.ReadFull: it would hide a cut-off gzip stream behind the same
+	// error that it uses for a short last block.
+	for len(buf) < want {
+		n, err := r.text.Read(buf[len(buf):want])
+		buf = buf[:len(buf)+n]
+		if errors.Is(err, io.EOF) {
+			r.eof = true
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: damaged or cut short: %w", r.Path, err)
+		}
+	}
+	return buf, nil
+}
+
+// Stop ends Each early without an error.
+var Stop = errors.New("stop reading") //nolint:revive,staticcheck // a signal, like fs.SkipAll
+
+// Each calls visit with the block positioned on each remaining row in turn.
+func (r *Reader) Each(ctx context.Context, visit func(row *Block) error) error {
+	var b Block
+	for ctx.Err() == nil {
+		if err := r.read(&b); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for b.Scan() {
+			if err := visit(&b); errors.Is(err, Stop) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// Block is a run of whole lines, and a cursor over them.
+type Block struct {
+	// Text is the current row without its line end. It is valid until the
+	// block is read again.
+	Text []byte
+	// Line is the row's line number, from 1.
+	Line int
+	// Offset is the row's place in the decoded text.
+	Offset int64
+
+	buf, unscanned, header []byte
+	next                   int64
+}
+
+// Scan moves to the next row. It passes over blank rows, and over repeats of
+// the header, which files joined with cat have.
+func (b *Block) Scan() bool {
+	for len(b.unscanned) > 0 {
+		size := bytes.IndexByte(b.unscanned, '\n') + 1
+		if size == 0 {
+			size = len(b.unscanned)
+		}
+		text := b.unscanned[:size]
+		b.unscanned = b.unscanned[size:]
+		b.Line++
+		b.Offset, b.next = b.next, b.next+int64(size)
+		for n := len(text); n > 0 && (text[n-1] == '\n' || text[n-1] == '\r'); n-- {
+			text = text[:n-1]
+		}
+		startsWithDigit := len(text) > 0 && isDigit(text[0])
+		if startsWithDigit || !isBlank(text) && !bytes.Equal(text, b.header) {
+			b.Text = text
+			return true
+		}
+	}
+	return false
+}
+
+func isBlank(line []byte) bool {
+	return len(bytes.TrimLeft(line, " \t,;|\"\x1a")) == 0
+}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuagent/gpuagent/plugins/profiler/internal/csvfile"
 	"github.com/gpuagent/gpuagent/plugins/profiler/internal/safefile"
+	"github.com/gpuagent/gpuagent/sdk/render"
 )
 
 // DefaultWindow is the default of Options.Window.
@@ -51,6 +52,15 @@ type Result struct {
 	XCDs int
 	// Warnings are sentences for the user.
 	Warnings []string
+}
+
+// Summary counts the dispatches and counters.
+func (r Result) Summary() string {
+	dispatches := fmt.Sprintf("%d dispatches", r.Dispatches)
+	if r.Dispatches == 1 {
+		dispatches = "1 dispatch"
+	}
+	return dispatches + " with " + render.Count(len(r.Counters), "counter")
 }
 
 // Convert writes the dispatches of one pass to target, in the order in which
@@ -147,7 +157,9 @@ func (in *input) warnings(opts Options) []string {
 		warnings = append(warnings, "some GPUs were hidden from "+in.path+
 			": if rocprofv3 ran with -A absolute, give --absolute-agents to get GPU_ID right")
 	}
-	if !in.has[Start] || !in.has[End] {
+	if in.foreignTrace != "" {
+		warnings = append(warnings, in.path+" has no timestamps, and "+in.foreignTrace+" is of another run")
+	} else if !in.has[Start] || !in.has[End] {
 		warnings = append(warnings, in.path+" has no timestamps")
 	}
 	return warnings

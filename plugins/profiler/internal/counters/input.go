@@ -46,7 +46,9 @@ type input struct {
 	empty    bool
 
 	agents []agent
-	trace  string // the file with the timestamps, if this one has none
+	// trace is the file with the timestamps, if this one has none. foreignTrace
+	// is one that turned out to be of another run.
+	trace, foreignTrace string
 }
 
 // survey looks at the first dispatches of path, or at all of them.
@@ -79,7 +81,10 @@ func survey(ctx context.Context, path string, opts Options, whole bool) (*input,
 	if err := in.scan(ctx, f, whole); err != nil {
 		return nil, err
 	}
-	return in, in.findSidecars(ctx, f)
+	if err := in.findSidecars(ctx, f); err != nil {
+		return nil, err
+	}
+	return in, nil
 }
 
 func (in *input) chooseLayout(f *File, opts Options) error {
@@ -180,6 +185,11 @@ func (in *input) findSidecars(ctx context.Context, f *File) (err error) {
 		in.has[WaveSize] = in.agents != nil
 	}
 	if path, ok := sidecar(in.path, "kernel_trace"); ok && !f.Has(Start) {
+		matches, err := traceMatches(ctx, in.path, path)
+		if !matches {
+			in.foreignTrace = path
+			return err
+		}
 		in.trace, in.has[Start], in.has[End] = path, true, true
 	}
 	return nil

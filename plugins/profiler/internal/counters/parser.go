@@ -337,16 +337,10 @@ func (p *parser) derive(c Column, key Key) (uint64, error) {
 			return p.agents[gpu].waveSize, nil
 		}
 		return uint64(gpu), nil
-	case Start, End:
-		kernel, err := p.row.ID(KernelID)
-		t, found := p.times[key.Dispatch]
-		if err == nil && (!found || t.kernel != kernel) {
-			err = p.file.Errorf(p.row.Line, "%s is not in %s, which must be from another run", key, p.trace)
-		}
-		if c == Start {
-			return t.start, err
-		}
-		return t.end, err
+	case Start:
+		return p.times[key.Dispatch].start, nil
+	case End:
+		return p.times[key.Dispatch].end, nil
 	}
 	// Only Accum_VGPR gets here. Readers of the long form need it, and
 	// upstream also writes 0 for releases that do not report it.

@@ -129,3 +129,32 @@ func readTrace(ctx context.Context, path string) (map[uint64]traced, error) {
 		return nil
 	})
 }
+
+// traceMatches tells whether the trace has every dispatch of the counter file,
+// with the same kernel.
+func traceMatches(ctx context.Context, counterPath, tracePath string) (bool, error) {
+	times, err := readTrace(ctx, tracePath)
+	if err != nil {
+		return false, err
+	}
+	f, err := Open(counterPath)
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	row, matches := f.NewRow(), true
+	err = f.Each(ctx, func(b *csvfile.Block) error {
+		if err := row.Load(b.Text, b.Line); err != nil {
+			return err
+		}
+		// The conversion itself reports a cell that is no number.
+		id, _ := row.ID(DispatchID)
+		kernel, _ := row.ID(KernelID)
+		if t, found := times[id]; !found || t.kernel != kernel {
+			matches = false
+			return csvfile.Stop
+		}
+		return nil
+	})
+	return matches && err == nil, err
+}

@@ -1,0 +1,236 @@
+package counters
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/plugins/profiler/internal/csvfile"
+)
+
+// The fixed names in a workload folder.
+const (
+	JoinedFile     = "pmc_perf.csv"
+	TimestampsPass = "timestamps"
+	PlanFolder     = "perfmon"
+)
+
+// Find returns the file in dir for a stem such as "pmc_perf", gzipped or not
+// and in any letter case.
+func Find(dir, stem string) (string, bool) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if found, isCSV := csvStem(entry.Name()); isCSV && strings.EqualFold(found, stem) {
+			return filepath.Join(dir, entry.Name()), true
+		}
+	}
+	return "", false
+}
+
+// FindAll returns the CSV files in dir whose names start with prefix, in
+// natural order. Of a file and its gzipped twin it returns the first.
+func FindAll(dir, prefix string) []string {
+	entries, _ := os.ReadDir(dir)
+	var paths []string
+	seen := map[string]bool{}
+	for _, entry := range entries {
+		stem, isCSV := csvStem(strings.ToLower(entry.Name()))
+		if isCSV && strings.HasPrefix(stem, strings.ToLower(prefix)) && !seen[stem] {
+			seen[stem] = true
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	slices.SortFunc(paths, compareNatural)
+	return paths
+}
+
+// FindPasses returns the counter passes of a workload, the numbered ones first.
+func FindPasses(dir string) []string {
+	return slices.Concat(FindAll(dir, "pmc_perf_"), FindAll(dir, "SQ_"))
+}
+
+// CheckDispatches returns an error matching ErrNoDispatches if there are
+// passes and none of them has a row.
+func CheckDispatches(ctx context.Context, dir string) error {
+	passes := FindPasses(dir)
+	for _, path := range passes {
+		if in, err := survey(ctx, path, Options{}, false); !errors.Is(err, csvfile.ErrEmpty) && (err != nil || !in.empty) {
+			return nil
+		}
+	}
+	if len(passes) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: all %d passes have %w", dir, len(passes), ErrNoDispatches)
+}
+
+// group is the dispatches of one kernel at one grid size. Ids and processes
+// change from pass to pass, so the n-th of a group is matched with the n-th.
+type group struct {
+	kernel string
+	grid   uint64
+}
+
+// groups numbers the groups of all passes.
+type groups struct {
+	all []group
+	ids map[string]map[uint64]int32
+}
+
+func (g *groups) id(kernel []byte, grid uint64) int32 {
+	id, known := g.ids[string(kernel)][grid]
+	if !known {
+		name := string(kernel)
+		if g.ids[name] == nil {
+			g.ids[name] = map[uint64]int32{}
+		}
+		id = int32(len(g.all))
+		g.ids[name][grid], g.all = id, append(g.all, group{name, grid})
+	}
+	return id
+}
+
+// place is where a row stands in its file.
+type place struct {
+	offset int64
+	line   int32
+}
+
+// occurrence names a dispatch in a way that holds across passes.
+type occurrence struct{ group, n int32 }
+
+// pass is one counter file, indexed. Its values stay on disk.
+type pass struct {
+	name string
+	file *File
+	row  *Row
+	rows *csvfile.Seeker
+
+	// places holds the rows group by group; a group's begin at starts[group].
+	places []place
+	starts []int32
+}
+
+func (p *pass) close() {
+	p.file.Close()
+	if p.rows != nil {
+		p.rows.Close()
+	}
+}
+
+// count returns how many dispatches of a group the pass has.
+func (p *pass) count(group int32) int32 {
+	if int(group)+1 >= len(p.starts) {
+		return 0
+	}
+	return p.starts[group+1] - p.starts[group]
+}
+
+// load reads a dispatch into p.row.
+func (p *pass) load(o occurrence) error {
+	at := p.places[p.starts[o.group]+o.n]
+	text, err := p.rows.Row(at.offset)
+	if err != nil {
+		return err
+	}
+	return p.row.Load(text, int(at.line))
+}
+
+func openPass(path, scratchDir string) (*pass, error) {
+	f, err := Open(path)
+	if err != nil {
+		return nil, err
+	}
+	p := &pass{file: f, row: f.NewRow()}
+	p.name, _ = csvStem(filepath.Base(path))
+	if f.IsLong() {
+		f.Close()
+		return nil, fmt.Errorf("%s has a row for each counter; run `profile convert` on it first", path)
+	}
+	if p.rows, err = csvfile.OpenSeeker(path, scratchDir); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// indexed is a row while its pass is being put in order.
+type indexed struct {
+	place
+	group, process int32
+	gpu, dispatch  uint64
+	occurrence     int32
+}
+
+// index reads the keys of the pass. It returns its dispatches by process and
+// id, which is launch order even where rocprof wrote them as they finished.
+func (p *pass) index(ctx context.Context, g *groups) ([]occurrence, error) {
+	rows, err := p.readKeys(ctx, g)
+	if err != nil {
+		return nil, err
+	}
+	launch := func(a, b indexed) int {
+		return cmp.Or(cmp.Compare(a.process, b.process), cmp.Compare(a.dispatch, b.dispatch), cmp.Compare(a.line, b.line))
+	}
+	// By GPU first: ranks that each drive a GPU start in another order each time.
+	slices.SortFunc(rows, func(a, b indexed) int {
+		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.gpu, b.gpu), launch(a, b))
+	})
+	p.places, p.starts = make([]place, len(rows)), make([]int32, len(g.all)+1)
+	for i := range rows {
+		p.places[i], rows[i].occurrence = rows[i].place, p.starts[rows[i].group+1]
+		p.starts[rows[i].group+1]++
+	}
+	for i := 1; i < len(p.starts); i++ {
+		p.starts[i] += p.starts[i-1]
+	}
+
+	slices.SortFunc(rows, launch)
+	order := make([]occurrence, len(rows))
+	for i, row := range rows {
+		order[i] = occurrence{row.group, row.occurrence}
+	}
+	return order, nil
+}
+
+func (p *pass) readKeys(ctx context.Context, g *groups) (rows []indexed, err error) {
+	keys := []Column{PID, DispatchID, GPUID, GridSize, XCCIndex}
+	lead := p.file.At(KernelName) + 1
+	for _, c := range keys {
+		lead = max(lead, p.file.At(c)+1)
+	}
+	processes := map[uint64]int32{}
+	err = p.file.Each(ctx, func(b *csvfile.Block) (err error) {
+		if cells, _, ok := p.row.Lead(b.Text, lead); ok {
+			p.row.Cells, p.row.Line = cells, b.Line
+		} else if err := p.row.Load(b.Text, b.Line); err != nil {
+			return err
+		}
+		var v [XCCIndex + 1]uint64
+		for _, c := range keys {
+			if v[c], err = p.row.ID(c); err != nil {
+				return err
+			}
+		}
+		if v[XCCIndex] > 0 {
+			return p.file.Errorf(b.Line, "the pass has a row for each XCD; run `profile flatten` on it first")
+		}
+		if _, known := processes[v[PID]]; !known {
+			processes[v[PID]] = int32(len(processes))
+		}
+		rows = append(rows, indexed{
+			place: place{b.Offset, int32(b.Line)}, group: g.id(p.row.Cell(KernelName), v[GridSize]),
+			process: processes[v[PID]], gpu: v[GPUID], dispatch: v[DispatchID],
+		})
+		return nil
+	})
+	if err == nil && len(rows) == 0 {
+		err = fmt.Errorf("%s: %w", p.file.Path, ErrNoDispatches)
+	}
+	return rows, err
+}

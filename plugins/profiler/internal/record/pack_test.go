@@ -1,0 +1,61 @@
+package record
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/plugins/profiler/internal/gpuspec"
+)
+
+func TestPackKeepsLimitsAndGroups(t *testing.T) {
+	limits := map[string]int{"SQ": 8, "TA": 2, "TD": 2, "TCP": 4, "TCC": 4, "CPC": 2, "CPF": 2, "SPI": 6, "GRBM": 2}
+	rapid.Check(t, func(t *rapid.T) {
+		arch := rapid.SampledFrom([]gpuspec.Arch{gpuspec.GFX908, gpuspec.GFX90A, gpuspec.GFX942, gpuspec.GFX950}).Draw(t, "arch")
+		all := rapid.Permutation(arch.AllCounters()).Draw(t, "order")
+		groups, isolate := all[:rapid.IntRange(1, len(all)).Draw(t, "groups")], rapid.Bool().Draw(t, "isolate")
+		passes, names := pack(groups, isolate), map[string]bool{}
+		for _, p := range passes {
+			used := map[string]int{}
+			for _, name := range p.expand(1, func(string) string { return "SQ_ACCUM" }) {
+				block, _, _ := strings.Cut(strings.Replace(name, "SQC_", "SQ_", 1), "_")
+				if used[block]++; used[block] > limits[block] {
+					t.Fatalf("%s is over the limit of %s: %v", p.Name, block, p.Counters)
+				}
+			}
+			if names[p.Name] {
+				t.Fatalf("two passes are called %s", p.Name)
+			}
+			names[p.Name] = true
+		}
+		for _, group := range groups {
+			if !slices.ContainsFunc(passes, func(p pass) bool {
+				return !slices.ContainsFunc(group, func(name string) bool { return !slices.Contains(p.Counters, name) })
+			}) {
+				t.Fatalf("%v is not in one pass", group)
+			}
+		}
+	})
+}
+
+func TestADerivedMetricGetsNoCompany(t *testing.T) {
+	passes := pack([][]string{{"SQ_WAVES"}, {"FETCH_SIZE"}, {"VALUBusy", "SALUBusy"}, {"GRBM_COUNT"}}, false)
+	if len(passes) != 3 || !slices.Equal(passes[0].Counters, []string{"SQ_WAVES", "GRBM_COUNT"}) {
+		t.Errorf("passes = %v", passes)
+	}
+}
+
+func FuzzCounterFile(f *testing.F) {
+	f.Add([]byte("pmc: SQ_WAVES TCC_HIT[0] TCC_HIT[1] SQ_LEVEL_WAVES SQ_ACCUM_PREV_HIRES\n\ngpu:\nrange: 1 : 4\nkernel: a b\n"))
+	f.Add([]byte("\xff\xfeS\x00Q\x00_\x00X\x00"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		groups, _ := parseCounterFile(text, &Options{})
+		for _, p := range pack(groups, true) {
+			if !isWord(p.Name, "_") || !withinLimits(p.Counters) {
+				t.Errorf("pass %q has %q", p.Name, p.Counters)
+			}
+		}
+	})
+}

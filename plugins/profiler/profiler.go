@@ -1,0 +1,77 @@
+// Package profiler is the plugin behind `gpuagent profile`. It collects AMD GPU
+// counters with rocprof, reshapes its files, and reports what limits each kernel.
+package profiler
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+const summary = "Collect AMD GPU counters, and find what limits each kernel"
+
+// Plugin implements core.Command.
+type Plugin struct{}
+
+// New returns the plugin.
+func New() *Plugin { return &Plugin{} }
+
+// Describe implements core.Plugin.
+func (*Plugin) Describe() core.Manifest {
+	return core.Manifest{
+		Name:     "profiler",
+		Version:  core.Version,
+		Summary:  "rocprof passes, counter files and kernel reports",
+		Commands: []core.CommandInfo{{Name: "profile", Summary: summary}},
+	}
+}
+
+// Run implements core.Command.
+func (*Plugin) Run(ctx context.Context, host core.CommandHost, inv core.Invocation) (core.Outcome, error) {
+	profile := &cobra.Command{
+		Use:   "profile",
+		Short: summary,
+		Args:  cobra.ArbitraryArgs,
+		RunE: func(_ *cobra.Command, args []string) error {
+			const choices = "choose record, report, convert, flatten or join"
+			if len(args) == 0 {
+				return core.Usagef("profile needs a command: %s", choices)
+			}
+			return core.Usagef("profile has no command %q: %s", args[0], choices)
+		},
+	}
+	profile.AddCommand(recordCommand(host, inv), reportCommand(inv), convertCommand(), flattenCommand(), joinCommand())
+
+	// The root is there so that help shows whole command lines.
+	root := &cobra.Command{Use: "gpuagent", SilenceErrors: true, SilenceUsage: true}
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.AddCommand(profile)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return core.Usagef("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.SetOut(inv.Stdout)
+	root.SetErr(inv.Stderr)
+	root.SetArgs(append([]string{"profile"}, inv.Args...))
+	return core.Outcome{}, root.ExecuteContext(ctx)
+}
+
+// arguments accepts from least to most arguments.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return core.Usagef("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func warn(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "warning:", render.Plain(warning))
+	}
+}

@@ -101,13 +101,13 @@ func TestFlattenTakesTheXCDCountFromAFlagOnlyWithoutAnIndex(t *testing.T) {
 }
 
 func TestRowsBeyondTheWindowAreReported(t *testing.T) {
-	text := perXCDHeader
+	text := []byte(perXCDHeader)
 	for xcd := range 2 {
 		for id := range 100 {
-			text += fmt.Sprintf("%d,7,k,1,2,%d,%d,0,0\n", id, xcd, 1000*xcd+id)
+			text = fmt.Appendf(text, "%d,7,k,1,2,%d,%d,0,0\n", id, xcd, 1000*xcd+id)
 		}
 	}
-	in := file(t, text)
+	in := file(t, string(text))
 	profile(t, "flatten", in, "-o", in+".out", "--window", "98").fails(t, "in.csv:2", "dispatch 0", "XCD 1", "--window")
 	got := load(t, converted(t, "flatten", in, "--window", "99"))
 	if got["TCC_HIT[0]"][99] != "99" || got["TCC_HIT[16]"][99] != "1099" {

@@ -141,7 +141,7 @@ func (s *session) passes() string {
 func TestRecordFailsAndResumesWithEachRocprof(t *testing.T) {
 	for _, c := range []struct{ program, gpu, capture, rest string }{
 		{"rocprof", mi210, "mi200_vcopy_roofline", "pmc_perf_0 pmc_perf_1 timestamps"},
-		{"rocprofv2", mi300x, "mi300x_vcopy", "pmc_perf_0 pmc_perf_1 pmc_perf_2* timestamps"},
+		{"rocprofv2", mi300x, "mi300x_vcopy", "pmc_perf_0 pmc_perf_1* pmc_perf_2 timestamps"},
 		{"rocprofv3", mi300x, "mi300x_vcopy_long", "pmc_perf_0 pmc_perf_1"},
 	} {
 		t.Run(c.program, func(t *testing.T) {
@@ -311,8 +311,8 @@ func TestRecordOnRealNodes(t *testing.T) {
 		s.tree = plugintest.Archive(t, plugintest.Shared(t, "data/amd/sysfs", capture+".tar.gz"))
 		contains(t, s.record("--dry-run").ok(t).stdout, want)
 	}
-	s.tree = plugintest.Archive(t, plugintest.Shared(t, "data/amd/sysfs/rx9070.tar.gz"))
-	s.record("--dry-run").fails(t, "counters of gfx1201 are unknown")
+	s.tree = plugintest.Archive(t, plugintest.Shared(t, "data/amd/sysfs/phoenix.tar.gz"))
+	s.record("--dry-run").fails(t, "counters of gfx1103 are unknown")
 	s.tree = plugintest.NewTree()
 	s.record("--dry-run").fails(t, "no AMD GPU")
 }

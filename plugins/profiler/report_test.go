@@ -134,7 +134,7 @@ func TestReportOnMixbench(t *testing.T) {
 		kernels[strings.TrimPrefix(name, "void benchmark_func<")] = k
 	}
 	near(t, "intensity", *kernels["double, 256, 8u, 512u"].Intensity, 2*512/8, 0.01)
-	near(t, "intensity", *kernels["float, 256, 8u, 64u"].Intensity, 2*64/4, 0.02)
+	near(t, "intensity", *kernels["float, 256, 8u, 512u"].Intensity, 2*512/4, 0.01)
 	for name, want := range map[string]string{
 		"double, 256, 8u, 512u": "vector F64 arithmetic", "double, 256, 8u, 1u": "memory bandwidth", "int, 256, 8u, 512u": "integer",
 	} {
@@ -177,10 +177,11 @@ func made(t *testing.T, kernel string, values map[string]int) string {
 	}
 	text := "Dispatch_ID,Kernel_Name,Start_Timestamp,End_Timestamp," + strings.Join(counters, ",") +
 		"\n0,\"" + strings.ReplaceAll(kernel, `"`, `""`) + "\",1,1000001"
+	cells := []string{text}
 	for _, name := range counters {
-		text += "," + strconv.Itoa(values[name])
+		cells = append(cells, strconv.Itoa(values[name]))
 	}
-	return folder(t, "sysinfo.csv", sysinfo, "pmc_perf.csv", text)
+	return folder(t, "sysinfo.csv", sysinfo, "pmc_perf.csv", strings.Join(cells, ","))
 }
 
 func TestVerdicts(t *testing.T) {

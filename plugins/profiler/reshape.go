@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -109,13 +110,14 @@ func joinCommand() *cobra.Command {
 			if joined.Dropped > 0 {
 				text += fmt.Sprintf("; %d more were not in every pass", joined.Dropped)
 			}
+			lines := []string{text}
 			for _, path := range joined.Aligned {
-				text += "\nWrote " + render.Plain(path) + " with the same rows and times"
+				lines = append(lines, "Wrote "+render.Plain(path)+" with the same rows and times")
 			}
 			for _, path := range joined.Kept {
-				text += "\nKept the original as " + render.Plain(path)
+				lines = append(lines, "Kept the original as "+render.Plain(path))
 			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
 			return err
 		},
 	}

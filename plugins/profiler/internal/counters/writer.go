@@ -124,7 +124,7 @@ func (w *writer) appendCells(dst []byte, d *dispatch) ([]byte, error) {
 	clear(w.sums)
 	for _, p := range d.parts {
 		cells := p.of(d.buf)
-		for i := len(w.sums) - 1; i >= 0; i-- {
+		for i := range slices.Backward(w.sums) {
 			comma := bytes.LastIndexByte(cells, ',')
 			if !w.sums[i].add(cells[comma+1:]) {
 				return dst, fmt.Errorf("%s is %s on one XCD, so it has no sum", w.shape.summed[i], cells[comma+1:])

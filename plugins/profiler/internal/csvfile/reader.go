@@ -133,7 +133,8 @@ func (r *Reader) unread(b *Block) {
 
 // read fills b with the next whole lines, or returns io.EOF.
 func (r *Reader) read(b *Block) error {
-	buf := append(b.buf[:0], r.rest...)
+	b.buf = append(b.buf[:0], r.rest...)
+	buf := b.buf
 	end := 0
 	for end == 0 {
 		if !r.eof {

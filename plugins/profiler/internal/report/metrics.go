@@ -127,11 +127,11 @@ func (m *meter) measure(allNs uint64) Kernel {
 		}
 	}
 
-	if k.OccupancyWaves = m.occupancy(); k.OccupancyWaves != nil {
+	if k.OccupancyWaves = m.perCycle("occupancy", counters.Accumulator, waveCycles); k.OccupancyWaves != nil {
 		k.OccupancyPercent = ratio(100**k.OccupancyWaves, float64(m.gpu.MaxWaves))
 	}
-	if v := m.need("", "SQ_ACTIVE_INST_VALU", activeCycles); v != nil && m.gpu.XCDs > 0 {
-		k.VectorBusyPercent = ratio(100*float64(v[0])*float64(m.gpu.XCDs), float64(v[1])*float64(m.gpu.ComputeUnits))
+	if busyUnits := m.perCycle("", vectorCycles, vectorCycles); busyUnits != nil {
+		k.VectorBusyPercent = ratio(100**busyUnits, float64(m.gpu.ComputeUnits))
 	}
 	if k.ChannelRequests = m.channelRequests(); k.ChannelRequests != nil {
 		k.ChannelImbalance = ratio(float64(slices.Max(k.ChannelRequests)), meanOf(k.ChannelRequests))
@@ -223,38 +223,35 @@ func (m *meter) operations() (*uint64, map[string]uint64) {
 	return &flops, byUnit
 }
 
-// occupancy is the mean number of waves in flight. It takes the cycles from the
-// accumulator's own pass if it can: they include the time to read counters,
-// which on an MI300X differs sixfold between passes.
-func (m *meter) occupancy() *float64 {
-	const metric = "occupancy"
-	perDispatch := func(t *totals, name string) (float64, bool) {
-		k := t.byName[m.totals.name]
-		if k == nil {
-			return 0, false
-		}
-		sum, found := t.count(k, name)
-		return float64(sum) / float64(k.dispatches), found
-	}
-	waves, found := perDispatch(m.waves, counters.Accumulator)
-	if !found {
-		if waves, found = perDispatch(m.all, waveCycles); !found {
-			m.lack(metric, "the accumulator of the SQ_LEVEL_WAVES pass")
-			return nil
+// perDispatch returns the mean of a counter, from the occupancy pass under the
+// name own if that has it, and else from the joined passes.
+func (m *meter) perDispatch(own, joined string) (float64, bool) {
+	if k := m.waves.byName[m.totals.name]; k != nil {
+		if sum, found := m.waves.count(k, own); found {
+			return float64(sum) / float64(k.dispatches), true
 		}
 	}
-	cycles, found := perDispatch(m.waves, activeCycles)
-	if !found {
-		if cycles, found = perDispatch(m.all, activeCycles); !found {
-			m.lack(metric, activeCycles)
-			return nil
-		}
-	}
-	if m.gpu.XCDs == 0 {
+	sum, found := m.all.count(m.totals, joined)
+	return float64(sum) / float64(m.totals.dispatches), found
+}
+
+// perCycle divides a counter by the GPU's active cycles. Those include the time
+// to read counters, which on an MI300X differs sixfold between passes, so they
+// come from the occupancy pass where they can.
+func (m *meter) perCycle(metric, own, joined string) *float64 {
+	value, hasValue := m.perDispatch(own, joined)
+	cycles, hasCycles := m.perDispatch(activeCycles, activeCycles)
+	switch {
+	case !hasValue:
+		m.lack(metric, joined)
+	case !hasCycles:
+		m.lack(metric, activeCycles)
+	case m.gpu.XCDs == 0:
 		m.lack(metric, "the number of XCDs")
-		return nil
+	default:
+		return ratio(value*float64(m.gpu.XCDs), cycles) // the cycles are summed over the XCDs
 	}
-	return ratio(waves*float64(m.gpu.XCDs), cycles) // the cycles are summed over the XCDs
+	return nil
 }
 
 // channelCounters are the per-channel counters that give requests: the first,

@@ -16,6 +16,7 @@ import (
 
 const (
 	waveCycles   = "SQ_LEVEL_WAVES" + counters.AccumSuffix
+	vectorCycles = "SQ_ACTIVE_INST_VALU"
 	activeCycles = "GRBM_GUI_ACTIVE"
 )
 

@@ -1,0 +1,97 @@
+package topology
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+// cpuset is what this process's cgroup allows. nil means no limit.
+type cpuset struct{ cpus, mems *core.IDSet }
+
+func readCpuset(ctx context.Context, files core.Files) (cpuset, error) {
+	var limits cpuset
+	mounts, err := sysfs.Mounts(ctx, files)
+	if err != nil && !sysfs.Absent(err) {
+		return limits, err
+	}
+	self := sysfs.At(ctx, files, "/proc/self")
+	v1, v2 := cgroupPaths(self)
+	// Where both versions are mounted, the controller belongs to version 1.
+	folders := foldersOf(mounts, v1, func(m sysfs.Mount) bool { return m.Type == "cpuset" || m.Type == "cgroup" && m.Has("cpuset") })
+	if len(folders) == 0 {
+		folders = foldersOf(mounts, v2, func(m sysfs.Mount) bool { return m.Type == "cgroup2" })
+	}
+	if limits.cpus, err = nearestLimit(ctx, files, folders, "cpus"); err != nil {
+		return limits, err
+	}
+	if limits.mems, err = nearestLimit(ctx, files, folders, "mems"); err != nil || limits.mems != nil {
+		return limits, err
+	}
+	// A container may have no cgroup mount, and be limited all the same.
+	status, _ := self.Fields("status")
+	if mems, err := core.ParseIDs(status["Mems_allowed_list"]); err == nil && !mems.IsZero() {
+		limits.mems = &mems
+	}
+	return limits, nil
+}
+
+// cgroupPaths returns this process's place in the cpuset hierarchy and in the unified one.
+func cgroupPaths(self sysfs.Dir) (v1, v2 string) {
+	v1, _ = self.Text("cpuset")
+	v2 = v1
+	text, _ := self.Text("cgroup")
+	for line := range strings.Lines(text) {
+		switch f := strings.SplitN(strings.TrimSpace(line), ":", 3); {
+		case len(f) < 3:
+		case f[1] == "":
+			v2 = f[2]
+		case slices.Contains(strings.Split(f[1], ","), "cpuset"):
+			v1 = f[2]
+		}
+	}
+	return v1, v2
+}
+
+// foldersOf returns a cgroup's folder and its parents, as far as a mount shows them.
+func foldersOf(mounts []sysfs.Mount, cgroup string, holds func(sysfs.Mount) bool) []string {
+	for _, m := range slices.Backward(mounts) {
+		below, inside := strings.CutPrefix(cgroup+"/", strings.TrimSuffix(m.Root, "/")+"/")
+		if !holds(m) || !inside || cgroup == "" || strings.HasPrefix(below, "../") {
+			continue
+		}
+		folders := []string{path.Join(m.Point, below)}
+		for dir := path.Join("/", below); dir != "/"; {
+			dir = path.Dir(dir)
+			folders = append(folders, path.Join(m.Point, dir))
+		}
+		return folders
+	}
+	return nil
+}
+
+// nearestLimit climbs, because a version 2 cgroup without the controller has no files for it.
+func nearestLimit(ctx context.Context, files core.Files, folders []string, what string) (*core.IDSet, error) {
+	names := []string{"cpuset." + what + ".effective", "cpuset.effective_" + what, "effective_" + what, "cpuset." + what, what}
+	for _, folder := range folders {
+		dir := sysfs.At(ctx, files, folder)
+		for _, name := range names {
+			set, err := dir.IDs(name)
+			switch {
+			case sysfs.Absent(err):
+				continue
+			case err != nil:
+				return nil, err
+			case set.IsZero():
+				return nil, fmt.Errorf("%s: the file is empty", dir.Path(name))
+			}
+			return &set, nil
+		}
+	}
+	return nil, nil
+}

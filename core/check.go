@@ -64,6 +64,7 @@ type Action string
 
 // The common actions.
 const (
+	ActionNone        Action = "none"
 	ActionRestartJob  Action = "restart-job"
 	ActionResetGPU    Action = "reset-gpu"
 	ActionReboot      Action = "reboot"

@@ -21,6 +21,10 @@ type Host interface {
 	Node(ctx context.Context) (*Node, error)
 }
 
+// Self is the program that [Host.Output] takes for this gpuagent, with its config. It
+// is how one plugin reaches another's command.
+const Self = "gpuagent"
+
 // Files reads a machine's file system by absolute path. Errors keep their
 // errno, so errors.Is tells fs.ErrNotExist, syscall.EPERM and syscall.EACCES apart.
 type Files interface {

@@ -55,6 +55,8 @@ type ConfineRequest struct {
 	Slots []Slot `json:"slots,omitempty"`
 	// Share is [LaunchOptions.Share]. The job's vendor must refuse a mode it does not know.
 	Share string `json:"share,omitempty"`
+	// Program is the file or name that the rank will run. It is empty in a plan.
+	Program string `json:"program,omitempty"`
 	// Force is [LaunchOptions.Force].
 	Force bool  `json:"force,omitempty"`
 	CPUs  IDSet `json:"cpus,omitzero"`

@@ -56,7 +56,7 @@ type Reading struct {
 	Retired *RetiredMemory `json:"retired_memory,omitempty"`
 	// Persistent says that the driver keeps the GPU ready between jobs.
 	Persistent *bool `json:"persistent,omitempty"`
-	// Recovery is what the driver says that the GPU needs, if anything.
+	// Recovery is what the driver says that the GPU needs, which may be [ActionNone].
 	Recovery Action `json:"recovery,omitempty"`
 	// Unsupported names, as in JSON, the fields that this GPU is known not to
 	// have. Any other that is absent could not be read.
@@ -67,6 +67,10 @@ type Reading struct {
 	// Events are the latest that the plugin has seen since it started, oldest first.
 	Events []DriverEvent `json:"events,omitempty"`
 }
+
+// RecordedReadings is the file in which a snapshot or an example keeps [Readings]
+// that only a vendor library could give.
+const RecordedReadings = "/gpuagent/readings.json"
 
 // UnreadAsleep marks a GPU that is runtime-suspended. Reading it would wake it.
 const UnreadAsleep = "asleep"

@@ -1,106 +1,14 @@
 package launch
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
-	"syscall"
-	"time"
 
 	"github.com/gpuagent/gpuagent/core"
-)
-
-const (
-	stepTimeout = 30 * time.Second
-	// stepSettle is how long a service may take to listen after its starter has ended well.
-	stepSettle = 5 * time.Second
-	stepPoll   = 10 * time.Millisecond
+	"github.com/gpuagent/gpuagent/sdk/service"
 )
 
 // Prepare makes sure that a step's service is up. Call it before [Bind], or
 // the service would inherit one rank's cores.
 func Prepare(ctx context.Context, step core.Step, environ []string) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	if err := prepare(ctx, step, environ); err != nil {
-		return fmt.Errorf("cannot %s: %w", step.Summary, err)
-	}
-	return nil
-}
-
-func prepare(ctx context.Context, step core.Step, environ []string) error {
-	listening := func() bool {
-		conn, err := net.DialTimeout(cmp.Or(step.Network, "unix"), step.Socket, time.Second)
-		if err == nil {
-			_ = conn.Close()
-		}
-		return err == nil
-	}
-	if listening() {
-		return nil
-	}
-	folder := filepath.Dir(step.Socket)
-	if err := os.MkdirAll(folder, 0o755); err != nil {
-		return err
-	}
-	lock, err := os.Open(folder)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if !poll(ctx, func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }) {
-		return fmt.Errorf("another process keeps %s locked", folder)
-	}
-	if listening() {
-		return nil
-	}
-	if err := start(ctx, step, environ); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, stepSettle)
-	defer cancel()
-	if !poll(ctx, listening) {
-		return fmt.Errorf("%s ended well, but nothing listens on %s", step.Argv[0], step.Socket)
-	}
-	return nil
-}
-
-func start(ctx context.Context, step core.Step, environ []string) error {
-	if len(step.Argv) == 0 {
-		return errors.New("the plugin named no program")
-	}
-	// A file, since a daemon would hold a pipe open, and die when we closed it.
-	log, err := os.CreateTemp("", "gpuagent-step")
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	_ = os.Remove(log.Name())
-
-	cmd := exec.CommandContext(ctx, step.Argv[0], step.Argv[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = step.Apply(environ), log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Run(); err != nil {
-		said, _ := io.ReadAll(io.NewSectionReader(log, 0, 512))
-		return fmt.Errorf("%s: %w", strings.Join(append([]string{step.Argv[0]}, strings.Fields(string(said))...), " "), err)
-	}
-	return nil
-}
-
-func poll(ctx context.Context, done func() bool) bool {
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(stepPoll):
-		}
-	}
-	return true
+	return service.Ensure(ctx, step, environ)
 }

@@ -1,0 +1,182 @@
+package gpucheck_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/gpucheck"
+	"github.com/gpuagent/gpuagent/sdk/plugintest"
+)
+
+var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+
+func verdict(result core.CheckResult, err error) string {
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	var lines []string
+	for _, f := range result.Findings {
+		lines = append(lines, fmt.Sprintf("%s: %s", f.Status, f.Message))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestVerdictsOnReadings(t *testing.T) {
+	type check func(core.CheckRequest, []core.Reading) (core.CheckResult, error)
+	ecc := func(req core.CheckRequest, r []core.Reading) (core.CheckResult, error) {
+		return gpucheck.ECC(req, r, core.ActionResetGPU)
+	}
+	n := func(n uint64) *uint64 { return &n }
+	heat := func(degrees, limit float64) core.Reading {
+		r := core.Reading{TemperatureCelsius: map[string]float64{"edge": 40, "memory": degrees}}
+		if limit > 0 {
+			r.TemperatureLimitCelsius = map[string]float64{"memory": limit}
+		}
+		return r
+	}
+	type causes = map[core.ThrottleCause]bool
+	for _, test := range []struct {
+		check        check
+		reading      core.Reading
+		expect, want string
+	}{
+		{ecc, core.Reading{}, "", "unknown"},
+		{ecc, core.Reading{Unsupported: []string{"ecc"}}, "", "skip"},
+		{ecc, core.Reading{Unread: core.UnreadAsleep}, "", "unknown: the GPU is asleep"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Correctable: n(3)}}, "", "unknown"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Uncorrectable: n(1)}}, "", "fail: 1 uncorrectable"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Exhausted: true}}, "", "fail"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Deferred: n(2)}}, "", "warn: 2 deferred"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Disabled: true}}, "", "warn: ECC is switched off"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Disabled: true}}, `{"allow_disabled":true}`, "skip"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Uncorrectable: n(0), Correctable: n(1000)}}, "", "pass"},
+		{ecc, core.Reading{ECC: &core.ECCReading{Uncorrectable: n(0), Correctable: n(6)}}, `{"max_correctable":5}`, "warn: 6 corrected"},
+		{ecc, core.Reading{}, `{"max_corrected":5}`, "error"},
+		{gpucheck.Retired, core.Reading{Retired: &core.RetiredMemory{Unit: "row", Count: 60}}, "", "pass: 60 memory rows"},
+		{gpucheck.Retired, core.Reading{Retired: &core.RetiredMemory{Count: 61}}, "", "warn"},
+		{gpucheck.Retired, core.Reading{Retired: &core.RetiredMemory{Pending: true}}, "", "warn"},
+		{gpucheck.Retired, core.Reading{Retired: &core.RetiredMemory{Pending: true, Failed: true}}, "", "fail"},
+		{gpucheck.Temperature, heat(90, 95), "", "pass: edge 40 °C, memory 90 °C"},
+		{gpucheck.Temperature, heat(91, 95), "", "warn: memory 91"},
+		{gpucheck.Temperature, heat(95, 95), "", "fail"},
+		{gpucheck.Temperature, heat(95, 0), "", "unknown"},
+		{gpucheck.Temperature, heat(70, 95), `{"limit_celsius":{"edge":39}}`, "fail: edge"},
+		{gpucheck.Temperature, heat(70, 95), `{"limit_celsius":{"hbm":39}}`, "error"},
+		{gpucheck.Temperature, core.Reading{}, "", "unknown"},
+		{gpucheck.Throttle, core.Reading{Throttled: causes{core.ThrottlePower: true}}, "", "pass"},
+		{gpucheck.Throttle, core.Reading{Throttled: causes{core.ThrottleThermal: true}}, "", "warn"},
+		{gpucheck.Throttle, core.Reading{Throttled: causes{core.ThrottleHardware: true}}, "", "fail: a power brake"},
+		{gpucheck.Throttle, core.Reading{}, "", "unknown"},
+	} {
+		got := verdict(test.check(core.CheckRequest{Expect: core.Settings(test.expect)}, []core.Reading{test.reading}))
+		if !strings.HasPrefix(got, test.want) {
+			t.Errorf("%+v %s: got %q, want %q", test.reading, test.expect, got, test.want)
+		}
+	}
+}
+
+func TestGrowthCoversTheLastHourOnly(t *testing.T) {
+	req := core.CheckRequest{}
+	for _, step := range []struct{ minute, value, want uint64 }{
+		{0, 500, 0}, {10, 510, 10}, {31, 700, 200}, {50, 700, 200}, {62, 701, 1}, {63, 5, 0}, {64, 9, 4}, {600, 20, 11},
+	} {
+		req.Now = noon.Add(time.Duration(step.minute) * time.Minute)
+		counters := gpucheck.NewCounters(req)
+		if got := counters.Growth("a", step.value); got != step.want {
+			t.Errorf("minute %d: growth %d, want %d", step.minute, got, step.want)
+		}
+		result, _ := counters.Result(nil)
+		req.State = result.State
+	}
+}
+
+func TestLeftoverProcesses(t *testing.T) {
+	for _, test := range []struct{ name, cgroup, expect, want string }{
+		{"python", "0::/user.slice/user-1000.slice/session-3.scope", "", "warn: outside any job: PID 7 (python, 2 GiB)"},
+		{"", "", "", "warn: outside any job: PID 7 (not in /proc, 2 GiB)"},
+		{"python", "0::/system.slice/slurmstepd.scope/job_12/step_0/user/task_0", "", "pass"},
+		{"python", "0::/system.slice/slurmstepd.scope/s8G5M22WGXB100/step_0", "", "pass"},
+		{"python", "0::/system.slice/slurmstepd.scope/system", "", "warn"},
+		{"python", "4:memory:/slurm/uid_1/job_12\n1:name=systemd:/system.slice/slurmd.service", "", "pass"},
+		{"python", "0::/kubepods.slice/kubepods-burstable.slice", "", "pass"},
+		{"python", "0::/slurm/job_12", `{"idle":true}`, "fail: on a GPU that should be idle"},
+		{"python", "0::/system.slice/llm@2.service", `{"exempt":["llm@*.service"],"idle":true}`, "pass"},
+		{"tritonserver", "0::/", `{"exempt":["triton*"]}`, "pass"},
+		{"a-very-long-ser", "0::/", "", "pass"},
+		{"python", "0::/", `{"exempt":["["]}`, "error"},
+	} {
+		tree := plugintest.NewTree()
+		if test.name != "" {
+			tree.Write("/proc/7/comm", test.name+"\n")
+			tree.Write("/proc/7/cgroup", test.cgroup+"\n")
+		}
+		readings := []core.Reading{{Processes: []core.Process{{PID: 7, MemoryBytes: new(uint64(2 << 30))}}}}
+		req := core.CheckRequest{Expect: core.Settings(test.expect)}
+		if got := verdict(gpucheck.Processes(t.Context(), tree, req, readings, "a-very-long-service")); !strings.HasPrefix(got, test.want) {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}
+
+// runLedger enters each record as an incident whose status is its text.
+func runLedger(t *testing.T, req core.CheckRequest, keep gpucheck.Retention) core.CheckResult {
+	t.Helper()
+	tree := plugintest.NewTree()
+	tree.Write("/proc/uptime", "172800.00 1.00\n")
+	ledger, err := gpucheck.OpenLedger(t.Context(), &plugintest.Host{Machine: tree, Live: true}, req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for text := range ledger.Records() {
+		if status, subject, _ := strings.Cut(text, " "); status != "Linux" {
+			ledger.Add(gpucheck.Incident{Kind: status, Finding: core.Finding{Status: core.Status(status), Subject: subject, Message: status}})
+		}
+	}
+	result, err := ledger.Result(keep, "quiet")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+func TestLedgerRemembersAndForgets(t *testing.T) {
+	at := func(hour int64, text string) core.LogRecord {
+		return core.LogRecord{UptimeMicros: new(hour * 3600e6), Text: text}
+	}
+	var forever gpucheck.Retention
+	log := []core.LogRecord{at(1, "warn a"), at(2, "fail b"), at(47, "warn b"), at(47, "warn c"), at(47, "warn c")}
+	first := runLedger(t, core.CheckRequest{Now: noon, Log: log}, forever)
+	later := core.CheckRequest{Now: noon.Add(24 * time.Hour), State: first.State}
+	rebooted := core.CheckRequest{Now: noon, State: first.State, Log: []core.LogRecord{{Text: "Linux version 6.8"}}}
+	for _, test := range []struct {
+		got  core.CheckResult
+		want string
+	}{
+		{first, "fail: fail; also warn\nwarn: warn, 2 times"},
+		{runLedger(t, later, forever), "fail: fail"},
+		{runLedger(t, later, gpucheck.Retention{FailFor: new(core.Duration(time.Hour))}), "pass: quiet"},
+		{runLedger(t, rebooted, forever), "pass: quiet"},
+		{runLedger(t, core.CheckRequest{LogError: "denied"}, forever), "unknown: could not read the kernel log: denied"},
+	} {
+		if got := verdict(test.got, nil); got != test.want {
+			t.Errorf("got %q, want %q", got, test.want)
+		}
+	}
+	if again := runLedger(t, later, forever); len(first.Events) != 4 || again.Events != nil || !again.Findings[0].Fatal {
+		t.Errorf("events %v, and then %+v", first.Events, again)
+	}
+}
+
+func TestFloodKeepsTheFailureAndABoundedState(t *testing.T) {
+	log := []core.LogRecord{{Text: "fail 0"}}
+	for i := range 2000 {
+		log = append(log, core.LogRecord{Text: fmt.Sprint("warn ", i+1)})
+	}
+	result := runLedger(t, core.CheckRequest{Now: noon, Log: log}, gpucheck.Retention{})
+	if result.Findings[0].Status != core.Fail || len(result.Findings) > 512 {
+		t.Errorf("%d findings, the first %+v", len(result.Findings), result.Findings[0])
+	}
+}

@@ -1,0 +1,127 @@
+package gpucheck
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/render"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+// ProcessParameters describes what [Processes] expects.
+func ProcessParameters() []core.Parameter {
+	return []core.Parameter{
+		{Name: "exempt", Summary: "program names or systemd units that may hold a GPU; * matches any text"},
+		{Name: "idle", Summary: "fail on any process, a job's too, as between jobs on an exclusive node (false)"},
+	}
+}
+
+// Processes looks for leftovers: users of a GPU that belong to no batch job and are
+// not exempt. services names the vendor's own daemons. It needs /proc/*/comm and
+// /proc/*/cgroup.
+func Processes(ctx context.Context, files core.Files, req core.CheckRequest, readings []core.Reading, services ...string,
+) (core.CheckResult, error) {
+	var expect struct {
+		Exempt []string `json:"exempt"`
+		Idle   bool     `json:"idle"`
+	}
+	if err := req.Expect.Decode(&expect); err != nil {
+		return core.CheckResult{}, err
+	}
+	for _, pattern := range expect.Exempt {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return core.CheckResult{}, fmt.Errorf("exempt: %q: %w", pattern, err)
+		}
+	}
+	exempt := slices.Concat(expect.Exempt, services)
+	status, why := core.Warn, "outside any job"
+	if expect.Idle {
+		status, why = core.Fail, "on a GPU that should be idle"
+	}
+	return core.CheckResult{Findings: Each(readings, func(r core.Reading) core.Finding {
+		if r.Processes == nil {
+			return Absent(r, "processes", "its processes")
+		}
+		var leftovers []string
+		for _, p := range r.Processes {
+			id := identify(ctx, files, p)
+			if !slices.ContainsFunc(exempt, id.matches) && (expect.Idle || !id.inJob()) {
+				leftovers = append(leftovers, id.describe(p))
+			}
+		}
+		switch {
+		case len(r.Processes) == 0:
+			return Finding(core.Pass, "no process")
+		case len(leftovers) == 0:
+			return Finding(core.Pass, "in use by jobs or exempt services only")
+		}
+		const shown = 4
+		if more := len(leftovers) - shown; more > 0 {
+			leftovers = append(leftovers[:shown], fmt.Sprintf("%d more", more))
+		}
+		return Fault(status, core.ActionCleanUp, "end them, or list services under exempt for this check",
+			"%s: %s", why, strings.Join(leftovers, ", "))
+	})}, nil
+}
+
+// identity is what /proc tells of a process.
+type identity struct {
+	name    string
+	cgroups []string // every element of every cgroup path
+}
+
+// commLength is where the kernel cuts a process's name.
+const commLength = 15
+
+func identify(ctx context.Context, files core.Files, p core.Process) identity {
+	dir := sysfs.At(ctx, files, "/proc", strconv.Itoa(p.PID))
+	id := identity{name: p.Name}
+	if id.name == "" {
+		id.name, _ = dir.Text("comm")
+	}
+	cgroups, _ := dir.Text("cgroup")
+	id.cgroups = strings.FieldsFunc(cgroups, func(r rune) bool { return r == '/' || r == '\n' })
+	return id
+}
+
+func (id identity) matches(pattern string) bool {
+	if len(id.name) == commLength && strings.HasPrefix(pattern, id.name) {
+		return true
+	}
+	match := func(name string) bool { ok, _ := path.Match(pattern, name); return ok }
+	return match(id.name) || slices.ContainsFunc(id.cgroups, func(unit string) bool {
+		return strings.HasSuffix(unit, ".service") && match(unit)
+	})
+}
+
+// inJob recognises the cgroups of Slurm, PBS, LSF, Flux, HTCondor and Kubernetes.
+func (id identity) inJob() bool {
+	for i, name := range id.cgroups {
+		underSlurm := i > 0 && strings.HasSuffix(id.cgroups[i-1], "slurmstepd.scope") && name != "system"
+		if underSlurm || name == "lsf" || name == "htcondor" || name == "torque" {
+			return true
+		}
+		for _, prefix := range []string{"job_", "pbs_jobs", "pbspro", "kubepods", "shell-", "imp-shell-"} {
+			if strings.HasPrefix(name, prefix) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (id identity) describe(p core.Process) string {
+	details := []string{id.name}
+	if id.name == "" {
+		details[0] = "not in /proc"
+	}
+	if p.MemoryBytes != nil {
+		details = append(details, render.Bytes(*p.MemoryBytes))
+	}
+	return fmt.Sprintf("PID %d (%s)", p.PID, strings.Join(details, ", "))
+}

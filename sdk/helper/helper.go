@@ -1,0 +1,32 @@
+// Package helper runs helper programs through a [core.Host].
+package helper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+)
+
+// timeout is generous: vendor tools take seconds on a node with many GPUs.
+const timeout = 30 * time.Second
+
+// Ask returns what a program prints. If it exits non-zero, the error is its own
+// first words, and its output is returned too.
+func Ask(ctx context.Context, host core.Host, argv ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	out, err := host.Output(ctx, argv...)
+	if err != nil || out.Status == 0 {
+		return out.Stdout, err
+	}
+	for _, said := range [][]byte{out.Stderr, out.Stdout} {
+		if line, _, _ := strings.Cut(strings.TrimSpace(string(said)), "\n"); line != "" {
+			return out.Stdout, errors.New(strings.TrimPrefix(line, core.Self+": "))
+		}
+	}
+	return nil, fmt.Errorf("%s exited with status %d", argv[0], out.Status)
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package service
+
+func passCredentials(uintptr) {}

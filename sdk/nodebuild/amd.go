@@ -46,6 +46,7 @@ func (b *builder) amdCard(n int, card GPU, firstNode []int) {
 	if len(firstNode) > 1 && m.Class != 0x0300 {
 		hive = 0x7e57
 	}
+	b.amdSensors(dir, n, m, len(firstNode)-1)
 	for part := range parts {
 		id, minor := firstNode[n]+part, 128+8*n+part
 		node := fmt.Sprint(kfdNodes, id)

@@ -34,7 +34,11 @@ func Example(name string) (*machine.Tree, error) {
 		if name == "h100-faulty" {
 			addFaults(tree, spec)
 		}
-		return tree, nil
+		return tree, recordH100s(tree, spec.GPUs, func(gpus []core.Reading) {
+			if name == "h100-faulty" { // what the double-bit error leaves behind
+				gpus[5].ECC.Uncorrectable, gpus[5].Retired.Count, gpus[5].Retired.Pending = new(uint64(1)), 1, true
+			}
+		})
 	}
 	return nil, fmt.Errorf("no example %q: choose from %s", name, strings.Join(ExampleNames(), ", "))
 }

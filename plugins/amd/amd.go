@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/plugins/amd/gpurun"
+	"github.com/gpuagent/gpuagent/plugins/amd/rccl"
 )
 
 // Name is the plugin's name, and the vendor of its GPUs.
@@ -14,32 +15,32 @@ const Name = "amd"
 
 const pciVendor = 0x1002
 
-// Plugin implements [core.Vendor], [core.Launcher] and [core.Command].
+// Plugin implements [core.Vendor], [core.Launcher], [core.Checker] and [core.Command].
 type Plugin struct{}
 
 // Describe implements [core.Plugin].
 func (Plugin) Describe() core.Manifest {
 	return core.Manifest{
 		Name: Name, Version: core.Version, Summary: "AMD GPUs, from KFD and amdgpu",
+		Checks: checks(),
 		Commands: []core.CommandInfo{
 			{Name: "gpurun", Summary: "Drop-in for AMD's gpurun", LinkNames: []string{"gpurun"}},
+			rccl.Info(),
 		},
 		Needs: core.Needs{
-			Paths: []string{"/sys", "/dev/dri"},
+			Paths: []string{"/sys", "/dev/dri", "/proc/uptime", "/proc/*/comm", "/proc/*/cgroup"},
 			Env:   []string{rocrVisible, hipVisible, cudaVisible, openCLVisible, cuMask, teamProcs},
 		},
 	}
 }
 
-// Read implements [core.Vendor].
-func (Plugin) Read(context.Context, core.Host, core.ReadRequest) (core.Readings, error) {
-	return core.Readings{}, nil
-}
-
 // Run implements [core.Command].
 func (Plugin) Run(ctx context.Context, host core.CommandHost, inv core.Invocation) (core.Outcome, error) {
-	if inv.Name == "gpurun" {
+	switch inv.Name {
+	case "gpurun":
 		return gpurun.Run(ctx, host, inv, Name)
+	case "rccl":
+		return core.Outcome{}, rccl.Run(ctx, host, inv)
 	}
 	return core.Outcome{}, fmt.Errorf("no command %q", inv.Name)
 }

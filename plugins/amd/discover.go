@@ -16,7 +16,7 @@ import (
 
 // Keys of [core.GPU.Attributes].
 const (
-	attrKFDNode     = "kfd_node"
+	attrKFDNode     = kfd.NodeAttribute
 	attrGPUID       = "kfd_gpu_id"
 	attrRenderMinor = "render_minor"
 )

@@ -143,7 +143,8 @@ func layOut(fields map[string]field, prefix string, words []string, offset int) 
 func attributeName(id uint64) string {
 	names := [...]string{
 		0: "temperature_hotspot", 1: "temperature_mem", 2: "temperature_vrsoc", 3: "current_socket_power",
-		4: "average_gfx_activity", 5: "average_umc_activity", 7: "energy_accumulator", 9: "accumulation_counter",
+		4: "average_gfx_activity", 5: "average_umc_activity", 7: "energy_accumulator",
+		8: "system_clock_counter", 9: "accumulation_counter",
 		10: "prochot_residency_acc", 11: "ppt_residency_acc", 12: "socket_thm_residency_acc",
 		13: "vr_thm_residency_acc", 14: "hbm_thm_residency_acc", 16: "pcie_link_width", 17: "pcie_link_speed",
 		18: "xgmi_link_width", 19: "xgmi_link_speed", 25: "pcie_replay_count_acc", 29: "xgmi_read_data_acc",

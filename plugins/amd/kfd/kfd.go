@@ -18,6 +18,9 @@ import (
 // Root is the folder of the topology's nodes.
 const Root = "/sys/class/kfd/kfd/topology/nodes"
 
+// NodeAttribute is the key of a GPU's node id in [core.GPU.Attributes].
+const NodeAttribute = "kfd_node"
+
 // LinkXGMI is the type of a link between GPUs.
 const LinkXGMI = 11
 

@@ -1,0 +1,198 @@
+// Package amdgpu reads a card's sensors and error counts from the amdgpu driver's
+// files in sysfs.
+//
+// Looking must not disturb. So it reads only files that it names, never xgmi_error
+// (which clears itself) or pcie_bw (which blocks for a second), and leaves a
+// sleeping GPU asleep.
+package amdgpu
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/pci"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+// Card is one PCI device, being read. It is valid while its context is.
+type Card struct {
+	// Reading holds what the Read methods have found so far.
+	Reading core.Reading
+	// Problems name the files that are there but could not be read.
+	Problems []string
+
+	dir sysfs.Dir
+	// instinct cards have RAS and an energy counter of known unit.
+	instinct bool
+}
+
+// Open starts a reading of the card that gpu is, or is a partition of.
+func Open(ctx context.Context, files core.Files, gpu core.GPU) *Card {
+	c := &Card{
+		Reading:  core.Reading{PCI: gpu.PCI, Partition: gpu.Partition},
+		dir:      sysfs.At(ctx, files, pci.Root, gpu.PCI),
+		instinct: slices.Contains([]string{"gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"}, gpu.Arch),
+	}
+	switch status, _ := c.dir.Text("power/runtime_status"); {
+	case status == "suspended" || status == "suspending":
+		c.Reading.Unread = core.UnreadAsleep
+	case !c.dir.Exists(""):
+		c.Reading.Unread = c.dir.Path("") + " is absent"
+	}
+	return c
+}
+
+// readable reports whether the files that talk to the GPU may be read.
+func (c *Card) readable() bool { return c.Reading.Unread == "" }
+
+// ReadAll reads everything about the card but its processes.
+func (c *Card) ReadAll() {
+	c.ReadModes()
+	c.readMemory()
+	c.ReadSensors()
+	c.ReadRAS()
+	c.ReadBadPages()
+}
+
+// ReadModes reads the partition modes, which the driver knows without asking the GPU.
+func (c *Card) ReadModes() {
+	c.Reading.ComputePartition = c.text(c.dir, "current_compute_partition")
+	c.Reading.MemoryPartition = c.text(c.dir, "current_memory_partition")
+}
+
+func (c *Card) readMemory() {
+	c.Reading.MemoryUsedBytes = c.count(c.dir, "mem_info_vram_used")
+	c.Reading.MemoryTotalBytes = c.count(c.dir, "mem_info_vram_total")
+}
+
+// ReadSensors reads load, temperatures, power, clocks and links. It returns the
+// counters behind the throttling shares, if the card has them.
+func (c *Card) ReadSensors() Residency {
+	if !c.readable() {
+		return Residency{}
+	}
+	r := &c.Reading
+	r.BusyPercent = c.number(c.dir, "gpu_busy_percent", 1)
+	r.MemoryBusyPercent = c.number(c.dir, "mem_busy_percent", 1)
+	r.PCIe = &core.PCIeReading{
+		Lanes: whole(c.number(c.dir, "current_link_width", 1)), MaxLanes: whole(c.number(c.dir, "max_link_width", 1)),
+		SpeedGTs: c.speed("current_link_speed"), MaxSpeedGTs: c.speed("max_link_speed"),
+		Replays: c.count(c.dir, "pcie_replay_count"),
+	}
+	c.readHwmon()
+	residency := c.readMetrics()
+	if *r.PCIe == (core.PCIeReading{}) {
+		r.PCIe = nil
+	}
+	return residency
+}
+
+func (c *Card) readHwmon() {
+	monitors, _ := c.dir.Sub("hwmon").Numbered("hwmon")
+	if len(monitors) == 0 {
+		return
+	}
+	r, dir := &c.Reading, c.dir.Sub("hwmon", "hwmon"+strconv.Itoa(monitors[0]))
+	// Sensors go by label, as MI300 has no temp1. Old kernels have temp1 alone, unlabelled.
+	for _, file := range []string{"temp1", "temp2", "temp3"} {
+		sensor := c.text(dir, file+"_label")
+		switch {
+		case sensor == "mem":
+			sensor = core.SensorMemory
+		case sensor == "" && file == "temp1":
+			sensor = core.SensorEdge
+		case sensor == "":
+			continue
+		}
+		put(&r.TemperatureCelsius, sensor, c.number(dir, file+"_input", 1e3))
+		put(&r.TemperatureLimitCelsius, sensor, positive(c.number(dir, file+"_crit", 1e3)))
+	}
+	if r.PowerWatts = c.number(dir, "power1_average", 1e6); r.PowerWatts == nil {
+		r.PowerWatts = c.number(dir, "power1_input", 1e6)
+	}
+	r.PowerLimitWatts = positive(c.number(dir, "power1_cap", 1e6))
+	put(&r.ClockMHz, core.ClockCore, c.number(dir, "freq1_input", 1e6))
+	put(&r.ClockMHz, core.ClockMemory, c.number(dir, "freq2_input", 1e6))
+}
+
+// failed reports whether err is an error, and notes it unless it only says that
+// the card has no such sensor.
+func (c *Card) failed(err error) bool {
+	lacking := sysfs.Absent(err) || errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.EINVAL)
+	if err != nil && !lacking {
+		c.Problems = append(c.Problems, err.Error())
+	}
+	return err != nil
+}
+
+func (c *Card) text(dir sysfs.Dir, name string) string {
+	text, err := dir.Text(name)
+	if c.failed(err) {
+		return ""
+	}
+	return text
+}
+
+func (c *Card) count(dir sysfs.Dir, name string) *uint64 {
+	n, err := dir.Uint(name)
+	if c.failed(err) {
+		return nil
+	}
+	return &n
+}
+
+// number reads a file that counts in 1/perUnit of the unit wanted.
+func (c *Card) number(dir sysfs.Dir, name string, perUnit float64) *float64 {
+	n, err := dir.Int(name)
+	if c.failed(err) {
+		return nil
+	}
+	return new(float64(n) / perUnit)
+}
+
+// speed reads "16.0 GT/s PCIe". The kernel may say "Unknown".
+func (c *Card) speed(name string) *float64 {
+	digits, _, _ := strings.Cut(c.text(c.dir, name), " ")
+	if speed, err := strconv.ParseFloat(digits, 64); err == nil && speed > 0 && speed < 1e4 {
+		return &speed
+	}
+	return nil
+}
+
+// lacks notes that a field has no source. Every Instinct card should have one, so
+// there it stays unknown.
+func (c *Card) lacks(field string) {
+	if !c.instinct {
+		c.Reading.Unsupported = append(c.Reading.Unsupported, field)
+	}
+}
+
+// put adds a value that is known, unless the map has one already.
+func put[K comparable](m *map[K]float64, key K, value *float64) {
+	if _, taken := (*m)[key]; taken || value == nil {
+		return
+	}
+	if *m == nil {
+		*m = map[K]float64{}
+	}
+	(*m)[key] = *value
+}
+
+func positive(value *float64) *float64 {
+	if value == nil || *value <= 0 {
+		return nil
+	}
+	return value
+}
+
+func whole(value *float64) *int {
+	if positive(value) == nil {
+		return nil
+	}
+	return new(int(*value))
+}

@@ -51,17 +51,22 @@ func Run(ctx context.Context, host core.CommandHost, inv core.Invocation, vendor
 	if len(gpus) == 0 {
 		return core.Outcome{}, errors.New("no AMD GPU is usable here: `gpuagent topo` shows what was found")
 	}
-	if o.smi != "" && !o.quiet {
-		fmt.Fprintf(inv.Stderr, "gpurun: warning: -%s is not used: the topology comes from sysfs\n", o.smi)
+	homes, err := askSMI(ctx, host, inv.Env, o.smi, gpus)
+	if err != nil {
+		homes = homesOf(gpus)
+		if !o.quiet {
+			fmt.Fprintf(inv.Stderr, "gpurun: warning: -%s: %v: the topology comes from sysfs\n", o.smi, err)
+		}
 	}
 	if o.topo {
-		printTopology(ctx, inv.Stdout, host, node, gpus)
+		printTopology(ctx, inv.Stdout, host, node, gpus, homes)
 		return core.Outcome{}, nil
 	}
-	return launch(ctx, host, inv, o, gpus)
+	return launch(ctx, host, inv, o, gpus, homes)
 }
 
-func launch(ctx context.Context, host core.CommandHost, inv core.Invocation, o options, gpus []core.GPU) (core.Outcome, error) {
+func launch(ctx context.Context, host core.CommandHost, inv core.Invocation, o options, gpus []core.GPU, homes []home,
+) (core.Outcome, error) {
 	opts, err := o.launchOptions(inv.Env, gpus[0].Vendor)
 	if err != nil {
 		return core.Outcome{}, err
@@ -70,6 +75,11 @@ func launch(ctx context.Context, host core.CommandHost, inv core.Invocation, o o
 	if err == nil && o.numaFromRank && !o.numaFromList {
 		opts.NUMA = core.IDRange(0, max(plan.LocalSize-1, plan.Ranks[0].Rank)).Slice()
 		plan, err = host.Place(ctx, opts)
+	}
+	if err == nil && opts.NUMA == nil && len(plan.Ranks[0].GPUs) > 0 && disagree(homes, gpus) {
+		if opts.NUMA, err = numaByRank(ctx, host, opts, plan, gpus[0].Index, homes); err == nil {
+			plan, err = host.Place(ctx, opts)
+		}
 	}
 	if err != nil {
 		return core.Outcome{}, err
@@ -91,7 +101,7 @@ func launch(ctx context.Context, host core.CommandHost, inv core.Invocation, o o
 		}
 	}
 	if o.verbosity > 0 || o.dryRun {
-		printBinding(inv, o, gpus, plan, request.Set)
+		printBinding(inv, o, homes, plan, request.Set)
 	}
 	if o.dryRun {
 		return core.Outcome{}, nil

@@ -15,7 +15,7 @@ import (
 const unknown = "<unknown>"
 
 // printTopology prints the original's table, but numbers the GPUs as the runtime does.
-func printTopology(ctx context.Context, w io.Writer, files core.Files, node *core.Node, gpus []core.GPU) {
+func printTopology(ctx context.Context, w io.Writer, files core.Files, node *core.Node, gpus []core.GPU, homes []home) {
 	root := sysfs.At(ctx, files, "/")
 	balancing, _ := root.Text("proc/sys/kernel/numa_balancing")
 	pages, _ := root.Text("sys/kernel/mm/transparent_hugepage/enabled")
@@ -23,29 +23,22 @@ func printTopology(ctx context.Context, w io.Writer, files core.Files, node *cor
 	fmt.Fprintln(w, "GPU     Node  Affinity       UUID               Cores")
 	for i, gpu := range gpus {
 		cores := unknown
-		if gpu.NUMA != nil && node.NUMANode(*gpu.NUMA) != nil {
-			cores = cmp.Or(node.NUMANode(*gpu.NUMA).CPUs.String(), "-")
+		if near := node.NUMANode(homes[i].affinity); near != nil {
+			cores = cmp.Or(near.CPUs.String(), "-")
 		}
-		fmt.Fprintln(w, i, "\t", numaOf(gpu), "\t", numaOf(gpu), "\t", cmp.Or(gpu.UUID, "GPU-XX"), "\t", cores)
+		fmt.Fprintln(w, i, "\t", homes[i].node, "\t", homes[i].affinity, "\t", cmp.Or(gpu.UUID, "GPU-XX"), "\t", cores)
 	}
 	if label := node.Origin.Label(); label != "" {
 		fmt.Fprintln(w, "\nNode:", label)
 	}
 }
 
-func numaOf(gpu core.GPU) int {
-	if gpu.NUMA == nil {
-		return -1
-	}
-	return *gpu.NUMA
-}
-
 // printBinding prints the original's line. Its list is the command that would
 // bind in the same way; neither numactl nor taskset is run.
-func printBinding(inv core.Invocation, o options, gpus []core.GPU, plan core.Plan, extra core.Env) {
+func printBinding(inv core.Invocation, o options, homes []home, plan core.Plan, extra core.Env) {
 	w, rank := inv.Stdout, plan.Ranks[0]
 	if o.verbosity > 1 {
-		fmt.Fprintln(w, "#GPUs ", len(gpus), "numRanks", plan.LocalSize, "localRank", rank.Rank,
+		fmt.Fprintln(w, "#GPUs ", len(homes), "numRanks", plan.LocalSize, "localRank", rank.Rank,
 			"adjRank", rank.Env[rocrVisible], "RVD", cmp.Or(inv.Env[rocrVisible], "-1"), "gpurun_device_bias", o.bias)
 		for _, name := range []string{cuMask, teamProcs} {
 			if value := cmp.Or(rank.Env[name], extra[name], inv.Env[name]); value != "" {
@@ -55,12 +48,12 @@ func printBinding(inv core.Invocation, o options, gpus []core.GPU, plan core.Pla
 	}
 	if o.verbosity > 2 {
 		fmt.Fprintln(w, "\nGPU Affinity:")
-		for i, gpu := range gpus {
-			fmt.Fprintf(w, "  GPU %d: Affinity = %d\n", i, numaOf(gpu))
+		for i, h := range homes {
+			fmt.Fprintf(w, "  GPU %d: Affinity = %d\n", i, h.affinity)
 		}
 		fmt.Fprintln(w, "\n GPU NUMA Nodes:")
-		for i, gpu := range gpus {
-			fmt.Fprintf(w, "  GPU %d: NUMA Node = %d\n", i, numaOf(gpu))
+		for i, h := range homes {
+			fmt.Fprintf(w, "  GPU %d: NUMA Node = %d\n", i, h.node)
 		}
 	}
 	fmt.Fprintln(w, rocrVisible, rank.Env[rocrVisible], " ", pythonList(append(equivalent(o.method, rank), o.program...)))

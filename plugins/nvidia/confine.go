@@ -8,7 +8,8 @@ import (
 	"github.com/gpuagent/gpuagent/sdk/visible"
 )
 
-// Confine implements [core.Launcher]. Ranks on one GPU take turns by the driver's time slicing.
+// Confine implements [core.Launcher]. Unless a way of sharing is asked for, ranks on
+// one GPU take turns by the driver's time slicing.
 func (Plugin) Confine(ctx context.Context, host core.Host, req core.ConfineRequest) (core.Confinement, error) {
 	var c core.Confinement
 	node, err := host.Node(ctx)
@@ -26,8 +27,23 @@ func (Plugin) Confine(ctx context.Context, host core.Host, req core.ConfineReque
 			c.Put(deviceOrder, pciOrder)
 		}
 	}
-	if req.Vendor != "" && req.Share != "" && req.Share != core.ShareNone {
-		return c, fmt.Errorf("NVIDIA GPUs cannot be shared by %q", req.Share)
+	if req.Vendor == "" {
+		return c, nil
+	}
+	s := sharing{ConfineRequest: req, host: host, node: node, out: &c}
+	switch req.Share {
+	case "", core.ShareNone:
+	case shareTPC:
+		err = s.byTPC(ctx)
+	case shareMPS:
+		err = s.byMPS()
+	case shareMIG:
+		err = s.byMIG()
+	default:
+		return c, fmt.Errorf("NVIDIA GPUs cannot be shared by %q: choose tpc, mps, mig or none", req.Share)
+	}
+	if err != nil {
+		return core.Confinement{}, fmt.Errorf("--share %s: %w", req.Share, err)
 	}
 	return c, nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/plugins/nvidia/chip"
 	"github.com/gpuagent/gpuagent/sdk/pci"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
@@ -21,6 +22,7 @@ const (
 	attrMinor    = "minor"
 	attrVBIOS    = "vbios"
 	attrFirmware = "firmware"
+	attrDriver   = "driver"
 )
 
 // Discover implements [core.Vendor]. GPUs come in PCI order, which is NVML's
@@ -31,6 +33,10 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 	driven, err := proc.Names()
 	if err != nil {
 		return found, err
+	}
+	var version string
+	if len(driven) > 0 && !req.Brief {
+		version = driverVersion(ctx, host)
 	}
 	for _, card := range cardsOf(req.PCI, driven) {
 		gpu := core.GPU{Vendor: Name, PCI: card.Address, DeviceID: card.DeviceID}
@@ -54,9 +60,28 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 			found.Unusable = append(found.Unusable, core.UnusableGPU{Vendor: Name, PCI: card.Address, Reason: reason})
 			continue
 		}
+		if version != "" && gpu.Attributes != nil {
+			gpu.Attributes[attrDriver] = version
+		}
+		model := chip.Find(gpu.DeviceID, gpu.Name)
+		gpu.Name, gpu.Arch = cmp.Or(gpu.Name, model.Name), model.Capability.Arch()
+		gpu.ComputeUnits = cmp.Or(gpu.ComputeUnits, model.SMs)
 		found.GPUs = append(found.GPUs, gpu)
 	}
 	return found, nil
+}
+
+// driverVersion returns the first dotted number of a line whose words differ between
+// the open and the proprietary driver, or "".
+func driverVersion(ctx context.Context, files core.Files) string {
+	text, _ := sysfs.At(ctx, files, "/proc/driver/nvidia").Text("version")
+	line, _, _ := strings.Cut(text, "\n")
+	for word := range strings.FieldsSeq(line) {
+		if strings.Contains(word, ".") && strings.Trim(word, "0123456789.") == "" {
+			return word
+		}
+	}
+	return ""
 }
 
 // cardsOf joins the bus's view and the driver's: a dump or a sandbox may have only one.

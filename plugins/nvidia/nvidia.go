@@ -5,6 +5,8 @@ import (
 	"context"
 
 	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/plugins/nvidia/mps"
+	"github.com/gpuagent/gpuagent/plugins/nvidia/smctrl"
 )
 
 // Name is the plugin's name, and the vendor of its GPUs.
@@ -12,16 +14,21 @@ const Name = "nvidia"
 
 const pciVendor = 0x10de
 
-// Plugin implements [core.Vendor] and [core.Launcher].
+// Plugin implements [core.Vendor], [core.Launcher], [core.Checker] and, on Linux,
+// [core.Command].
 type Plugin struct{}
 
 // Describe implements [core.Plugin].
 func (Plugin) Describe() core.Manifest {
 	return core.Manifest{
 		Name: Name, Version: core.Version, Summary: "NVIDIA GPUs, from procfs and sysfs",
+		Checks: checks(), Commands: commands(),
 		Needs: core.Needs{
-			Paths: []string{"/sys", "/proc/driver/nvidia", "/dev/nvidia*"},
-			Env:   []string{cudaVisible, deviceOrder},
+			Paths:   []string{"/sys", "/proc/driver/nvidia", "/dev/nvidia*", "/proc/gpu*", "/proc/uptime", "/proc/*/comm", "/proc/*/cgroup"},
+			Helpers: [][]string{{"nvidia-smi", "-L"}},
+			Env: append([]string{
+				cudaVisible, deviceOrder, smctrl.MaskVariable, mps.PipeVariable, mps.ThreadsVariable, mps.MemoryVariable,
+			}, jobVariables...),
 		},
 	}
 }

@@ -23,13 +23,22 @@ func (Plugin) Pool(ctx context.Context, host core.Host, req core.PoolRequest) (c
 		return core.Pool{}, err
 	}
 	gpus := visible.Of(node, Name)
-	list, set := req.Env[cudaVisible]
+	pool := poolOf(gpus, req.Env)
+	if req.Share == shareMIG && len(gpus) > 0 {
+		return migPool(ctx, host, gpus, pool)
+	}
+	return pool, nil
+}
+
+// poolOf reads CUDA_VISIBLE_DEVICES as CUDA does.
+func poolOf(gpus []core.GPU, env core.Env) core.Pool {
+	list, set := env[cudaVisible]
 	if !set || len(gpus) == 0 {
-		return core.Pool{Vendor: Name}, nil
+		return core.Pool{Vendor: Name}
 	}
 	pool := core.Pool{Vendor: Name, Limited: true, Variable: cudaVisible}
 	// CUDA counts the fastest GPU first. That is PCI order only among equals.
-	ordered := req.Env[deviceOrder] == pciOrder ||
+	ordered := env[deviceOrder] == pciOrder ||
 		!slices.ContainsFunc(gpus, func(g core.GPU) bool { return g.DeviceID != gpus[0].DeviceID })
 	for item := range strings.SplitSeq(list, ",") {
 		item = strings.TrimSpace(item)
@@ -47,7 +56,7 @@ func (Plugin) Pool(ctx context.Context, host core.Host, req core.PoolRequest) (c
 		pool.Warnings = append(pool.Warnings, "the NVIDIA GPUs differ, so only CUDA knows which ones "+cudaVisible+
 			" means: set "+deviceOrder+"="+pciOrder+" to get cores near them")
 	}
-	return pool, nil
+	return pool
 }
 
 // isOrdinal reports whether the device is an index in CUDA's own, unknown order.

@@ -14,6 +14,8 @@ type CommandInfo struct {
 	// Such a drop-in gets every argument after its name untouched. Any other
 	// command loses gpuagent's own --node, --config and --log-level before "--".
 	LinkNames []string `json:"link_names,omitempty"`
+	// ErrorStatus replaces 1 as the exit status of an error, gpuagent's own included.
+	ErrorStatus int `json:"error_status,omitempty"`
 }
 
 // CommandHost is the Host of a [Command].

@@ -60,6 +60,17 @@ func (n *Node) Distance(from, to int) int {
 	return 20
 }
 
+// CoresIn counts the cores that have a CPU among cpus.
+func (n *Node) CoresIn(cpus IDSet) int {
+	count := 0
+	for _, c := range n.Cores {
+		if c.Overlaps(cpus) {
+			count++
+		}
+	}
+	return count
+}
+
 // Device returns the PCI device at addr, or nil.
 func (n *Node) Device(addr string) *PCIDevice {
 	for i := range n.PCI {

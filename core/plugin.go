@@ -10,8 +10,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Protocol is the version of the plugin protocol. It changes only for a break.
@@ -88,7 +90,8 @@ type Needs struct {
 	Paths []string `json:"paths,omitempty"`
 	// Helpers are whole command lines.
 	Helpers [][]string `json:"helpers,omitempty"`
-	// Env names the variables of a job that a launcher looks at.
+	// Env names the variables that the plugin looks at: of a job, if it is a
+	// WASM launcher, and of its own environment, if it is a process.
 	Env []string `json:"env,omitempty"`
 }
 
@@ -118,6 +121,9 @@ func ManifestOf(p Plugin) Manifest {
 // Settings is a part of the site's config that only a plugin understands, as JSON.
 type Settings json.RawMessage
 
+// ErrSettings marks an error as the config's fault, which `config validate` reports.
+var ErrSettings = errors.New("bad setting")
+
 // Decode stores the settings in the struct that v points to, and leaves fields
 // that they do not mention alone. A key that v lacks is an error.
 func (s Settings) Decode(v any) error {
@@ -127,7 +133,7 @@ func (s Settings) Decode(v any) error {
 	dec := json.NewDecoder(bytes.NewReader(s))
 	dec.DisallowUnknownFields()
 	if err := dec.Decode(v); err != nil {
-		return fmt.Errorf("settings: %w", err)
+		return fmt.Errorf("%w: %s", ErrSettings, strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
 }

@@ -42,13 +42,17 @@ type planning struct {
 	warnings []string
 }
 
-// All returns the placement of size ranks that a launcher would start from this process.
+// All returns the placement of size ranks that a launcher would start from this
+// process. Size 0 means one for each GPU.
 func (p Planner) All(ctx context.Context, size int, opts core.LaunchOptions) (core.Plan, error) {
 	// The Slurm job that we may be in has nothing to do with another machine.
 	p.SlurmIgnoresGPUs = p.SlurmIgnoresGPUs || !p.Host.Origin().Live()
 	s, err := p.start(ctx, job.Lone(), opts)
 	if err != nil {
 		return core.Plan{}, err
+	}
+	if size == 0 {
+		size = s.onePerGPU()
 	}
 	s.rank.Size = size
 	ranks, err := placement.Place(s.node, s.job(s.cpus.Pool, size), s.opts)
@@ -81,7 +85,7 @@ func (p Planner) Self(ctx context.Context, opts core.LaunchOptions) (core.Plan, 
 	}
 	own := ranks[among.Index%len(ranks)]
 	if !divideCPUs {
-		own.CPUs, own.Cores, own.Far, own.Crowded = cpus, coresIn(s.node, cpus), false, false
+		own.CPUs, own.Cores, own.Far, own.Crowded = cpus, s.node.CoresIn(cpus), false, false
 		own.Mems, own.Policy = s.job(cpus, 1).Mems, core.MemoryNone
 	}
 	return s.finish(ctx, rank.Index, []placement.Rank{own}, ranks)
@@ -115,12 +119,9 @@ func (s *planning) seat() (cpus core.IDSet, among job.Rank, divideCPUs bool) {
 	case s.gpus.perTask && among.Size > 0:
 		cpus, among = s.cpus.Peers(s.rank)
 	case among.Size == 0:
-		among.Size = len(s.gpus.devices) / max(1, s.opts.GPUsPerRank)
-		if !s.opts.GPUs.IsZero() {
-			among.Size = s.opts.GPUs.Len() / max(1, s.opts.GPUsPerRank)
-		}
+		among.Size = s.onePerGPU()
 		guess := "assuming one per GPU"
-		if among.Size <= 1 || s.gpus.perTask {
+		if among.Size == 1 || s.gpus.perTask {
 			among.Size, divideCPUs, guess = 1, false, "leaving the CPUs undivided"
 		}
 		s.warn("%s does not say how many ranks this node has: %s; give --local-size", s.rank.Launcher, guess)
@@ -132,6 +133,18 @@ func (s *planning) seat() (cpus core.IDSet, among job.Rank, divideCPUs bool) {
 		s.opts.CoresPerRank, s.opts.Reserve, s.opts.CPUs = 0, "", core.IDSet{}
 	}
 	return cpus, among, divideCPUs
+}
+
+// onePerGPU returns the number of ranks that fills the pool's GPUs without sharing.
+func (s *planning) onePerGPU() int {
+	gpus := len(s.gpus.devices)
+	if !s.opts.GPUs.IsZero() {
+		gpus = s.opts.GPUs.Len()
+	}
+	if s.opts.Slot != nil {
+		return 1
+	}
+	return max(1, gpus/max(1, s.opts.GPUsPerRank))
 }
 
 func (s *planning) job(cpus core.IDSet, ranks int) placement.Job {
@@ -171,7 +184,7 @@ func (s *planning) finish(ctx context.Context, first int, shown, all []placement
 		s.warn("rank %s gets cores outside its GPU's NUMA node, which has too few in the job's pool", core.IDs(far...))
 	}
 	if shown[0].Crowded && !s.opts.NoCPUBind {
-		s.warn("there are more ranks than the pool's %s, so ranks share cores", render.Count(coresIn(s.node, cpusOf(all)), "core"))
+		s.warn("there are more ranks than the pool's %s, so ranks share cores", render.Count(s.node.CoresIn(cpusOf(all)), "core"))
 	}
 	plan.Warnings = append([]string{}, s.warnings...)
 	return plan, nil
@@ -181,16 +194,6 @@ func (s *planning) warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.warnings, text) {
 		s.warnings = append(s.warnings, text)
 	}
-}
-
-func coresIn(node *core.Node, cpus core.IDSet) int {
-	n := 0
-	for _, c := range node.Cores {
-		if c.Overlaps(cpus) {
-			n++
-		}
-	}
-	return n
 }
 
 func cpusOf(ranks []placement.Rank) core.IDSet {

@@ -35,7 +35,14 @@ func (*Live) Output(ctx context.Context, argv ...string) (core.Output, error) {
 		// The death signal follows the thread that forked, so keep that thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		ended <- cmd.Run()
+		if err := cmd.Start(); err != nil {
+			ended <- err
+			return
+		}
+		if cut, err := Lifeline(cmd.Process.Pid); err == nil {
+			defer cut()
+		}
+		ended <- cmd.Wait()
 	}()
 	var err error
 	select {

@@ -1,0 +1,17 @@
+package main
+
+import (
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/plugins/amd"
+	"github.com/gpuagent/gpuagent/plugins/nvidia"
+	"github.com/gpuagent/gpuagent/plugins/profiler"
+)
+
+// builtins returns the first-party plugins, in the order of their default routes.
+func builtins() []core.Plugin {
+	return []core.Plugin{
+		amd.Plugin{},
+		nvidia.Plugin{},
+		profiler.New(),
+	}
+}

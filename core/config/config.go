@@ -1,0 +1,130 @@
+// Package config reads gpuagent's configuration. Later sources win: defaults,
+// /etc/gpuagent/config.yaml, conf.d/*.yaml, the user's file, the environment, flags.
+package config
+
+import (
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/trust"
+)
+
+// Config is the effective configuration. The tag "is" constrains a value: see checkTag.
+type Config struct {
+	PluginDirs []string `key:"plugin_dirs" is:"path"`
+	// TrustedOwners may own plugins, and config files that are read later.
+	TrustedOwners []string          `key:"trusted_owners"`
+	Log           Log               `key:"log"`
+	Plugins       map[string]Plugin `key:"plugins"`
+	Routes        Routes            `key:"routes"`
+	Run           Run               `key:"run"`
+	Checks        map[string]Check  `key:"checks"`
+
+	// Owners are TrustedOwners, looked up.
+	Owners trust.Owners `key:"-"`
+	// Values lists every setting with its source, sorted by key.
+	Values []Value `key:"-"`
+	// Problems are the settings that were refused, and left out. A command
+	// must fail on those that concern it.
+	Problems []*Problem `key:"-"`
+}
+
+// Log steers what goes to stderr.
+type Log struct {
+	Level string `key:"level" is:"trace|debug|info|warn|error|off"`
+	JSON  bool   `key:"json"`
+}
+
+// Mode is a way to run a plugin.
+type Mode string
+
+// The modes.
+const (
+	Builtin Mode = "builtin"
+	Process Mode = "process"
+	WASM    Mode = "wasm"
+)
+
+// Plugin configures one plugin.
+type Plugin struct {
+	Enabled *bool  `key:"enabled"`
+	Mode    Mode   `key:"mode" is:"builtin|process|wasm"`
+	Path    string `key:"path" is:"path"`
+	SHA256  string `key:"sha256" is:"sha256"`
+	// Serves adds an external plugin to discover or launch. It joins the other routes unasked.
+	Serves    []Route       `key:"serves" is:"discover|launch|readings|check|command"`
+	Timeout   core.Duration `key:"timeout" is:"positive"`
+	MemoryMiB int           `key:"memory_mib" is:"positive"`
+	// Read, Helpers and Env are the site's grants to a WASM module.
+	Read     []string      `key:"read" is:"path"`
+	Helpers  [][]string    `key:"helpers"`
+	Env      []string      `key:"env"`
+	Settings core.Settings `key:"settings"`
+}
+
+// Route is a kind of request.
+type Route string
+
+// The routes.
+const (
+	RouteDiscover Route = "discover"
+	RouteLaunch   Route = "launch"
+	RouteReadings Route = "readings"
+	RouteCheck    Route = "check"
+	RouteCommand  Route = "command"
+)
+
+// AllRoutes returns the routes in the order that they are shown.
+func AllRoutes() []Route {
+	return []Route{RouteDiscover, RouteLaunch, RouteReadings, RouteCheck, RouteCommand}
+}
+
+// Routes names the plugins that answer each request, in order. A route that is absent has its default.
+type Routes map[Route][]string
+
+// Run holds the defaults of `run` and `plan`.
+type Run struct {
+	Vendor       string            `key:"vendor"`
+	GPUsPerRank  int               `key:"gpus_per_rank"`
+	Visible      core.Visibility   `key:"visible" is:"own|own-first|all"`
+	ByIndex      bool              `key:"by_index"`
+	Share        string            `key:"share"`
+	CoresPerRank int               `key:"cores_per_rank"`
+	Reserve      string            `key:"reserve"`
+	SMT          bool              `key:"smt"`
+	Memory       core.MemoryPolicy `key:"memory" is:"preferred|bind|interleave|local|none"`
+	OpenMP       bool              `key:"openmp"`
+	NICEnv       bool              `key:"nic_env"`
+	Strict       bool              `key:"strict"`
+	// SlurmManagesGPUs is false at sites whose Slurm jobs use GPUs without asking for them.
+	SlurmManagesGPUs bool `key:"slurm_manages_gpus"`
+}
+
+// Options returns the defaults as launch options.
+func (r Run) Options() core.LaunchOptions {
+	return core.LaunchOptions{
+		Vendor: r.Vendor, GPUsPerRank: r.GPUsPerRank, Visible: r.Visible, ByIndex: r.ByIndex, Share: r.Share,
+		CoresPerRank: r.CoresPerRank, Reserve: r.Reserve, NoSMT: !r.SMT, Memory: r.Memory,
+		OpenMP: r.OpenMP, NICEnv: r.NICEnv, Strict: r.Strict,
+	}
+}
+
+// Check configures one check.
+type Check struct {
+	Enabled *bool `key:"enabled"`
+	// ObserveOnly shows the check's findings without counting them.
+	ObserveOnly bool `key:"observe_only"`
+	// Severity replaces the status of its warnings and failures.
+	Severity core.Status   `key:"severity" is:"warn|fail"`
+	Timeout  core.Duration `key:"timeout" is:"positive"`
+	Expect   core.Settings `key:"expect"`
+}
+
+// Disabled reports whether an "enabled" key says no.
+func Disabled(enabled *bool) bool { return enabled != nil && !*enabled }
+
+func defaults() tree {
+	return tree{
+		"plugin_dirs": []any{"/usr/lib/gpuagent/plugins", "/etc/gpuagent/plugins"},
+		"log":         tree{"level": "warn", "json": false},
+		"run":         tree{"smt": true, "memory": "preferred", "strict": false, "slurm_manages_gpus": true},
+	}
+}

@@ -1,0 +1,176 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/go-viper/mapstructure/v2"
+	"github.com/knadh/koanf/v2"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/trust"
+)
+
+// SystemDir holds the site's config.
+const SystemDir = "/etc/gpuagent"
+
+// delimiter joins keys inside koanf. Check names hold dots and settings hold
+// paths, so it is a character that no one types.
+const delimiter = "\x1f"
+
+// tree is a config document before it has a type.
+type tree = map[string]any
+
+// Sources says where to look.
+type Sources struct {
+	// File replaces the search for config files.
+	File string
+	// SystemDir is searched for config.yaml and conf.d/*.yaml.
+	SystemDir string
+	Env       core.Env
+	// Flags holds values by dotted key, such as "log.level".
+	Flags map[string]string
+}
+
+// Value is one effective setting.
+type Value struct {
+	Key    string          `json:"key"`
+	Value  json.RawMessage `json:"value"`
+	Source string          `json:"source"`
+}
+
+// Load merges the sources. It fails on a file that it cannot trust or parse;
+// a wrong key or value is left out, and listed in [Config.Problems].
+func Load(src Sources) (*Config, error) {
+	l := loader{merged: koanf.New(delimiter), sources: map[string]string{}}
+	l.add("default", defaults())
+	// The environment is applied late, but vouches for files from the start.
+	envOwners, err := trust.ParseOwners(strings.FieldsFunc(src.Env[envPrefix+"TRUSTED_OWNERS"], isListSeparator))
+	if err != nil {
+		return nil, fmt.Errorf("%sTRUSTED_OWNERS: %w", envPrefix, err)
+	}
+	for _, file := range src.files() {
+		owners, err := l.owners()
+		if err != nil {
+			return nil, err
+		}
+		doc, err := readFile(file, append(owners, envOwners...))
+		if src.File == "" && isOutOfReach(err, file, src.SystemDir) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("config: %w", err)
+		}
+		l.add(file, doc)
+	}
+	for _, name := range slices.Sorted(maps.Keys(src.Env)) {
+		if doc := fromEnv(name, src.Env[name]); doc != nil {
+			l.add("$"+name, doc)
+		}
+	}
+	for key, value := range src.Flags {
+		l.add("flag", nest(strings.Split(key, "."), value))
+	}
+	return l.finish()
+}
+
+// isOutOfReach is true of a missing file, and of a home folder that sudo or a service account may not enter.
+func isOutOfReach(err error, file, systemDir string) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) ||
+		errors.Is(err, fs.ErrPermission) && !strings.HasPrefix(file, systemDir)
+}
+
+func (src Sources) files() []string {
+	if src.File != "" {
+		return []string{src.File}
+	}
+	dropIns, _ := filepath.Glob(filepath.Join(src.SystemDir, "conf.d", "[^.]*.y*ml"))
+	files := append([]string{filepath.Join(src.SystemDir, "config.yaml")}, dropIns...)
+	// A relative folder would load from wherever the job happens to run.
+	if dir := cmp.Or(src.Env["XDG_CONFIG_HOME"], filepath.Join(src.Env["HOME"], ".config")); filepath.IsAbs(dir) {
+		files = append(files, filepath.Join(dir, "gpuagent", "config.yaml"))
+	}
+	return files
+}
+
+type loader struct {
+	merged *koanf.Koanf
+	// sources gives, by key, the last source that set it.
+	sources  map[string]string
+	problems []*Problem
+}
+
+// add checks a source on its own, so that a problem can name it, and merges what is right.
+func (l *loader) add(source string, doc tree) {
+	c := checker{source: source}
+	clean, _ := c.value(nil, reflect.TypeFor[Config](), "", doc).(tree)
+	l.problems = append(l.problems, c.problems...)
+	// Neither call can fail on a tree in memory.
+	layer := koanf.New(delimiter)
+	_ = layer.Load(provider(clean), nil)
+	_ = l.merged.Merge(layer)
+	for _, key := range layer.Keys() {
+		l.sources[key] = source
+	}
+}
+
+func (l *loader) owners() (trust.Owners, error) {
+	owners, err := trust.ParseOwners(l.merged.Strings("trusted_owners"))
+	if err != nil {
+		return nil, &Problem{Source: l.sources["trusted_owners"], Key: []string{"trusted_owners"}, Err: err}
+	}
+	return owners, nil
+}
+
+func (l *loader) finish() (*Config, error) {
+	cfg := &Config{}
+	err := l.merged.UnmarshalWithConf("", cfg, koanf.UnmarshalConf{Tag: "key", DecoderConfig: &mapstructure.DecoderConfig{
+		Result: cfg, ErrorUnused: true,
+		DecodeHook: mapstructure.ComposeDecodeHookFunc(mapstructure.TextUnmarshallerHookFunc(), settingsHook),
+	}})
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	if cfg.Owners, err = l.owners(); err != nil {
+		return nil, err
+	}
+	cfg.Problems = l.problems
+	for _, key := range l.merged.Keys() {
+		value, _ := json.Marshal(l.merged.Get(key)) // the checker let only JSON's types through
+		cfg.Values = append(cfg.Values, Value{strings.ReplaceAll(key, delimiter, "."), value, l.sources[key]})
+	}
+	return cfg, nil
+}
+
+// SourceOf returns where the key, or one below it, was set.
+func (c *Config) SourceOf(key ...string) string {
+	dotted := strings.Join(key, ".")
+	for _, v := range c.Values {
+		if v.Key == dotted || strings.HasPrefix(v.Key, dotted+".") {
+			return v.Source
+		}
+	}
+	return "default"
+}
+
+func settingsHook(_, to reflect.Type, data any) (any, error) {
+	if to == reflect.TypeFor[core.Settings]() {
+		return json.Marshal(data)
+	}
+	return data, nil
+}
+
+// provider hands koanf a document that is parsed already.
+type provider tree
+
+func (p provider) Read() (tree, error)        { return p, nil }
+func (p provider) ReadBytes() ([]byte, error) { return nil, errors.ErrUnsupported }

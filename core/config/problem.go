@@ -1,0 +1,69 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Problem is a setting that was refused.
+type Problem struct {
+	// Source is a file, a variable or "flag".
+	Source string
+	Key    []string
+	// Meant is the key that an unknown one resembles, if any.
+	Meant string
+	Err   error
+}
+
+func (p *Problem) Error() string {
+	text := fmt.Sprintf("config: %s: %s: %v", p.Source, strings.Join(p.Key, "."), p.Err)
+	if p.Meant != "" {
+		text += fmt.Sprintf("; did you mean %q?", p.Meant)
+	}
+	return text
+}
+
+func (p *Problem) Unwrap() error { return p.Err }
+
+// Touches reports whether the problem lies in, or holds, the section at path.
+// A misspelt key counts as the key that was meant.
+func (p *Problem) Touches(path ...string) bool {
+	for i, part := range path[:min(len(path), len(p.Key))] {
+		if p.Key[i] != part && (i < len(p.Key)-1 || p.Meant != part) {
+			return false
+		}
+	}
+	return true
+}
+
+// nearest returns the candidate that is at most two typing slips from word, or "".
+func nearest(word string, candidates []string) string {
+	best, least := "", 3
+	for _, c := range candidates {
+		if len(word) < len(c)+least {
+			if d := editDistance(word, c); d < least && d < len(c) {
+				best, least = c, d
+			}
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			change := diagonal
+			if a[i] != b[j] {
+				change++
+			}
+			diagonal, row[j+1] = row[j+1], min(change, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

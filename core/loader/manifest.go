@@ -1,0 +1,74 @@
+package loader
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/trust"
+)
+
+// maxChecks bounds a manifest, since all of a plugin's checks run at once.
+const maxChecks = 256
+
+func validate(m core.Manifest, name string) error {
+	switch {
+	case m.Protocol != core.Protocol:
+		return fmt.Errorf("speaks protocol %d, but this gpuagent speaks %d", m.Protocol, core.Protocol)
+	case m.Name != name:
+		return fmt.Errorf("calls itself %.40q: rename its file or its entry in the config to match", m.Name)
+	case len(m.Checks) > maxChecks:
+		return fmt.Errorf("lists %d checks, past the limit of %d", len(m.Checks), maxChecks)
+	case m.Can(core.IsChecker) != (len(m.Checks) > 0):
+		return fmt.Errorf("lists %d checks, but its abilities are %v", len(m.Checks), m.Abilities)
+	}
+	seen := map[string]bool{}
+	for _, check := range m.Checks {
+		short, ok := strings.CutPrefix(check.Name, name+".")
+		if !ok || !ValidName(strings.ReplaceAll(short, ".", "_")) || seen[short] {
+			return fmt.Errorf("has a check named %.60q: want distinct, lower-case names that start with %q", check.Name, name+".")
+		}
+		seen[short] = true
+	}
+	return nil
+}
+
+// withoutCommands fits a manifest to WASM, where nothing may act as the user.
+func withoutCommands(m core.Manifest) core.Manifest {
+	m.Commands = nil
+	m.Abilities = slices.DeleteFunc(m.Abilities, func(a core.Ability) bool { return a == core.IsCommand })
+	return m
+}
+
+// vet refuses a plugin's file unless it is trusted and matches its pin. Since
+// no one else can change a trusted file, it may then be opened again by name.
+func vet(path, pin string, owners trust.Owners) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a file", path)
+	}
+	if err := owners.Check(path); err != nil || pin == "" {
+		return err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, f); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(hash.Sum(nil)); got != pin {
+		return fmt.Errorf("%s has SHA-256 %s, not the pinned %s: restore the file, or update sha256 in the config", path, got, pin)
+	}
+	return nil
+}

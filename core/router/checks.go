@@ -1,0 +1,180 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/config"
+	"github.com/gpuagent/gpuagent/core/loader"
+)
+
+// Limits of one check's answer.
+const (
+	maxFindings   = 4096
+	maxTextBytes  = 4096
+	maxStateBytes = 1 << 20
+)
+
+// Check is one check, with the site's config for it.
+type Check struct {
+	core.CheckInfo
+	Config config.Check
+	Plugin *loader.Handle
+	// Broken is why the plugin did not load. The check then stands for all of
+	// that plugin's, and has its name.
+	Broken error
+}
+
+// Enabled reports whether the config lets the check run.
+func (c Check) Enabled() bool { return !config.Disabled(c.Config.Enabled) }
+
+// Checkers returns the plugins on the check route that the names concern: a
+// name is a plugin or a check, and none means all. It starts none of them.
+func (r *Router) Checkers(names []string) ([]*loader.Handle, error) {
+	handles, err := r.Candidates(config.RouteCheck)
+	if err != nil || len(names) == 0 {
+		return handles, err
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(handles, func(h *loader.Handle) bool { return h.Name == pluginOf(name) }) {
+			return nil, noSuchCheck(name)
+		}
+	}
+	return slices.DeleteFunc(handles, func(h *loader.Handle) bool {
+		return !slices.ContainsFunc(names, func(name string) bool { return pluginOf(name) == h.Name })
+	}), nil
+}
+
+func pluginOf(name string) string {
+	plugin, _, _ := strings.Cut(name, ".")
+	return plugin
+}
+
+func noSuchCheck(name string) error {
+	return fmt.Errorf("no check or checker is named %q: `gpuagent check --list` shows them", name)
+}
+
+// ChecksOf returns those of a plugin's checks that the names select, disabled ones too.
+func (r *Router) ChecksOf(ctx context.Context, h *loader.Handle, names []string) ([]Check, error) {
+	m, _, err := r.Serves(ctx, config.RouteCheck, h)
+	if _, misrouted := errors.AsType[*config.Problem](err); misrouted {
+		return nil, err
+	}
+	if err != nil {
+		return []Check{{CheckInfo: core.CheckInfo{Name: h.Name}, Plugin: h, Broken: err}}, nil
+	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(m.Checks, func(c core.CheckInfo) bool { return c.Name == name })
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.cfg.Checks)) {
+		if pluginOf(name) == h.Name && !has(name) {
+			return nil, r.problem(errors.New("there is no such check: `gpuagent check --list` shows them"), "checks", name)
+		}
+	}
+	for _, name := range names {
+		if pluginOf(name) == h.Name && !has(name) && (name != h.Name || len(m.Checks) == 0) {
+			return nil, noSuchCheck(name)
+		}
+	}
+	var checks []Check
+	for _, info := range m.Checks {
+		if len(names) == 0 || slices.Contains(names, h.Name) || slices.Contains(names, info.Name) {
+			checks = append(checks, Check{CheckInfo: info, Config: r.cfg.Checks[info.Name], Plugin: h})
+		}
+	}
+	return checks, nil
+}
+
+// EachChecker calls visit with every checker's selected checks, as soon as that
+// plugin has described itself, so that a slow one holds up no other. The
+// results are joined in the route's order.
+func EachChecker[T any](ctx context.Context, r *Router, names []string, visit func([]Check) []T) ([]T, error) {
+	for _, name := range slices.Sorted(maps.Keys(r.cfg.Checks)) {
+		if r.plugins.Get(pluginOf(name)) == nil {
+			return nil, r.problem(fmt.Errorf("no plugin is named %q", pluginOf(name)), "checks", name)
+		}
+	}
+	handles, err := r.Checkers(names)
+	if err != nil {
+		return nil, err
+	}
+	results, errs := make([][]T, len(handles)), make([]error, len(handles))
+	var all sync.WaitGroup
+	for i, h := range handles {
+		all.Go(func() {
+			var checks []Check
+			if checks, errs[i] = r.ChecksOf(ctx, h, names); errs[i] == nil {
+				results[i] = visit(checks)
+			}
+		})
+	}
+	all.Wait()
+	return slices.Concat(results...), cmp.Or(errs...)
+}
+
+// Checks returns the checks that the names select, disabled ones too.
+func (r *Router) Checks(ctx context.Context, names []string) ([]Check, error) {
+	return EachChecker(ctx, r, names, func(checks []Check) []Check { return checks })
+}
+
+// Run runs the check by its deadline, and applies the site's config to its
+// findings. If it fails, the result is one unknown finding, and err says so too.
+func (c Check) Run(ctx context.Context, host core.Host, req core.CheckRequest) (result core.CheckResult, err error) {
+	req.Check, req.Expect = c.Name, c.Config.Expect
+	if err = c.Broken; err == nil {
+		result, err = c.Plugin.CheckWithin(ctx, host, req, time.Duration(c.Config.Timeout))
+	}
+	if err == nil {
+		if err = validate(result); err != nil {
+			err = fmt.Errorf("plugin %s: %w", c.Plugin.Name, err)
+		}
+	}
+	if err != nil {
+		result = core.CheckResult{Findings: []core.Finding{{Status: core.Unknown, Message: err.Error()}}, State: req.State}
+	}
+	for _, findings := range [][]core.Finding{result.Findings, result.Events} {
+		for i := range findings {
+			c.adjust(&findings[i])
+		}
+	}
+	return result, err
+}
+
+func validate(result core.CheckResult) error {
+	switch {
+	case len(result.Findings) == 0:
+		return errors.New("answered with no finding, not even a pass")
+	case len(result.Findings) > maxFindings:
+		return fmt.Errorf("answered with %d findings, past the limit of %d", len(result.Findings), maxFindings)
+	case len(result.State) > maxStateBytes:
+		return fmt.Errorf("keeps a state past the limit of %d MiB", maxStateBytes>>20)
+	}
+	for _, f := range slices.Concat(result.Findings, result.Events) {
+		if f.Status.Severity() < 0 {
+			return fmt.Errorf("answered with the status %.20q: want pass, warn, fail, unknown or skip", f.Status)
+		}
+	}
+	return nil
+}
+
+func (c Check) adjust(f *core.Finding) {
+	f.Check, f.ObserveOnly = c.Name, c.Config.ObserveOnly
+	if c.Config.Severity != "" && (f.Status == core.Warn || f.Status == core.Fail) {
+		f.Status = c.Config.Severity
+	}
+	f.Fatal = f.Fatal && f.Status == core.Fail
+	for _, text := range []*string{&f.Subject, &f.Message, &f.Fix, (*string)(&f.Action)} {
+		if len(*text) > maxTextBytes {
+			*text = (*text)[:maxTextBytes] + "…"
+		}
+		*text = strings.ToValidUTF8(*text, "\uFFFD")
+	}
+}

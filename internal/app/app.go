@@ -1,0 +1,136 @@
+// Package app wires config, plugins and a node together, for the commands and the agent.
+package app
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/config"
+	"github.com/gpuagent/gpuagent/core/loader"
+	"github.com/gpuagent/gpuagent/core/router"
+	"github.com/gpuagent/gpuagent/internal/launch"
+	"github.com/gpuagent/gpuagent/internal/topology"
+	"github.com/gpuagent/gpuagent/sdk/machine"
+)
+
+// Options is what an App is made from.
+type Options struct {
+	Builtins []core.Plugin
+	// BuiltinMode is the mode of built-in plugins whose config names none.
+	BuiltinMode config.Mode
+	Sources     config.Sources
+	// Node is the value of --node.
+	Node   string
+	Stderr io.Writer
+}
+
+// App is one loaded configuration and what it leads to.
+type App struct {
+	Config  *config.Config
+	Env     core.Env
+	Log     hclog.Logger
+	Plugins *loader.Loader
+	Router  *router.Router
+	source  func() (*topology.Source, error)
+}
+
+// New loads the config. It starts no plugin and opens no node. The caller
+// decides which of the config's problems matter, and must Close the App.
+func New(ctx context.Context, opts Options) (*App, error) {
+	cfg, err := config.Load(opts.Sources)
+	if err != nil {
+		return nil, err
+	}
+	log := hclog.New(&hclog.LoggerOptions{
+		Name: "gpuagent", Level: hclog.LevelFromString(cfg.Log.Level), Output: opts.Stderr,
+		JSONFormat: cfg.Log.JSON, DisableTime: !cfg.Log.JSON,
+	})
+	plugins := loader.New(loader.Options{Builtins: opts.Builtins, BuiltinMode: opts.BuiltinMode, Config: cfg, Env: opts.Sources.Env, Log: log})
+	return &App{
+		Config: cfg, Env: opts.Sources.Env, Log: log, Plugins: plugins, Router: router.New(plugins, cfg),
+		source: sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
+	}, nil
+}
+
+// Close ends the plugins.
+func (a *App) Close() { a.Plugins.Close() }
+
+// Strict returns the config's first problem, if it has any.
+func (a *App) Strict() error {
+	if len(a.Config.Problems) > 0 {
+		return a.Config.Problems[0]
+	}
+	return nil
+}
+
+// ForLaunch returns the first problem that could change where a rank goes, or
+// what the named plugin does. Others are only logged: a typo in a check must not stop jobs.
+func (a *App) ForLaunch(plugin string) error {
+	sections := [][]string{{"run"}, {"plugin_dirs"}, {"trusted_owners"}, {"plugins", plugin}}
+	for _, route := range []config.Route{config.RouteDiscover, config.RouteLaunch} {
+		sections = append(sections, []string{"routes", string(route)})
+		handles, _ := a.Router.Candidates(route)
+		for _, h := range handles {
+			if m := h.Describe(); m.Abilities == nil || m.Can(router.Ability(route)) {
+				sections = append(sections, []string{"plugins", h.Name})
+			}
+		}
+	}
+	for _, p := range a.Config.Problems {
+		// A plugin whose serves key was refused is missing from the routes above.
+		touches := len(p.Key) == 3 && p.Key[0] == "plugins" && p.Touches("plugins", p.Key[1], "serves")
+		if touches || slices.ContainsFunc(sections, func(path []string) bool { return p.Touches(path...) }) {
+			return p
+		}
+	}
+	for _, p := range a.Config.Problems {
+		a.Log.Warn(p.Error() + " (ignored, since a launch does not use it)")
+	}
+	return nil
+}
+
+// Detail says how much discovery must find out.
+type Detail bool
+
+// Brief is enough for placement.
+const (
+	Full  Detail = false
+	Brief Detail = true
+)
+
+// Host opens the machine. Its node is discovered when it is first asked for, and then kept.
+func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
+	source, err := a.source()
+	if err != nil {
+		return nil, err
+	}
+	// Discovery serves every asker, so it runs under ctx, not under the first one's deadline.
+	var node *core.Node
+	var discoverErr error
+	done := make(chan struct{})
+	start := sync.OnceFunc(func() {
+		go func() {
+			defer close(done)
+			node, discoverErr = source.Discover(ctx, a.Router, bool(detail))
+		}()
+	})
+	return machine.WithNode(source, func(asker context.Context) (*core.Node, error) {
+		start()
+		select {
+		case <-done:
+			return node, discoverErr
+		case <-asker.Done():
+			return nil, asker.Err()
+		}
+	}), nil
+}
+
+// Planner returns a planner for the job that this process is in.
+func (a *App) Planner(host core.Host) launch.Planner {
+	return launch.Planner{Host: host, Launchers: a.Router, Env: a.Env, SlurmIgnoresGPUs: !a.Config.Run.SlurmManagesGPUs}
+}

@@ -1,0 +1,190 @@
+// Package cli is gpuagent's command line.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/config"
+	"github.com/gpuagent/gpuagent/core/loader"
+	"github.com/gpuagent/gpuagent/internal/app"
+	"github.com/gpuagent/gpuagent/sdk"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+// cli is the state of one run of the program.
+type cli struct {
+	builtins       []core.Plugin
+	env            core.Env
+	stdout, stderr io.Writer
+	globals        globals
+	// name starts each error message.
+	name string
+	// app is set once a command has opened it.
+	app *app.App
+}
+
+// Main runs the command line, and returns the exit status unless it has become
+// another program. It must be called on a locked thread.
+func Main(builtins []core.Plugin, args []string) int {
+	c := &cli{builtins: builtins, env: core.ParseEnv(os.Environ()), stdout: os.Stdout, stderr: os.Stderr, name: "gpuagent"}
+	c.globals = globals{node: c.env["GPUAGENT_NODE"], config: c.env["GPUAGENT_CONFIG"]}
+	err := c.dispatch(context.Background(), filepath.Base(args[0]), args[1:])
+	if c.app != nil {
+		c.app.Close()
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintf(c.stderr, "%s: %s\n", c.name, render.Plain(err.Error()))
+	if exit, ok := errors.AsType[*core.ExitError](err); ok {
+		return exit.Status
+	}
+	return 1
+}
+
+// exitStatus ends a command that has said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+// withStatus gives an error a command's own exit status.
+func withStatus(status int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &core.ExitError{Status: status, Err: err}
+}
+
+func (c *cli) dispatch(ctx context.Context, program string, args []string) error {
+	for _, p := range c.builtins {
+		m := p.Describe()
+		if len(args) == 2 && args[0] == loader.ServeArg && args[1] == m.Name {
+			sdk.Serve(p)
+			return nil
+		}
+		for _, info := range m.Commands {
+			if slices.Contains(info.LinkNames, program) {
+				return c.pluginCommand(ctx, info.Name, args)
+			}
+		}
+	}
+	root := c.root()
+	// A plugin's command parses its own flags, so cobra must not see them.
+	if rest, err := c.globals.takeLeading(args); err == nil && len(rest) > 0 && !isOwnCommand(root, rest[0]) {
+		return c.pluginCommand(ctx, rest[0], rest[1:])
+	}
+	root.SetArgs(args)
+	return root.ExecuteContext(ctx)
+}
+
+const (
+	groupJobs    = "jobs"
+	groupNode    = "node"
+	groupPlugins = "plugins"
+)
+
+func isOwnCommand(root *cobra.Command, name string) bool {
+	reserved := []string{"", "help", "completion", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}
+	return slices.Contains(reserved, name) || name[0] == '-' ||
+		slices.ContainsFunc(root.Commands(), func(cmd *cobra.Command) bool { return cmd.Name() == name && cmd.GroupID != groupPlugins })
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:     "gpuagent",
+		Short:   "Place jobs on a GPU node, check its health and watch it",
+		Example: "  gpuagent --node example:mi250x status\n  mpirun -n 8 gpuagent run ./app",
+		Version: core.Version, SilenceErrors: true, SilenceUsage: true,
+	}
+	root.SetFlagErrorFunc(usageError)
+	c.globals.register(root.PersistentFlags())
+	root.AddGroup(
+		&cobra.Group{ID: groupJobs, Title: "Jobs:"},
+		&cobra.Group{ID: groupNode, Title: "The node:"},
+		&cobra.Group{ID: groupPlugins, Title: "From plugins:"})
+	root.AddCommand(c.runCommand(), c.planCommand(), c.statusCommand(), c.topoCommand(), c.checkCommand(),
+		c.pluginsCommand(), c.configCommand(), c.versionCommand())
+	for _, p := range c.builtins {
+		for _, info := range p.Describe().Commands {
+			root.AddCommand(&cobra.Command{
+				Use: info.Name, Short: info.Summary, GroupID: groupPlugins, DisableFlagParsing: true,
+				RunE: func(cmd *cobra.Command, args []string) error { return c.pluginCommand(cmd.Context(), info.Name, args) },
+			})
+		}
+	}
+	return root
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return core.Usagef("%w: see `%s --help`", err, cmd.CommandPath())
+}
+
+// arguments makes a wrong number of arguments a usage error.
+func arguments(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		return nil
+	}
+}
+
+// parent returns a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: arguments(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+func (c *cli) options() app.Options {
+	sources := config.Sources{File: c.globals.config, SystemDir: config.SystemDir, Env: c.env, Flags: map[string]string{}}
+	if c.globals.logLevel != "" {
+		sources.Flags["log.level"] = c.globals.logLevel
+	}
+	return app.Options{Builtins: c.builtins, Sources: sources, Node: c.globals.node, Stderr: c.stderr}
+}
+
+// load reads the config, and leaves its problems to the caller.
+func (c *cli) load(ctx context.Context) (err error) {
+	c.app, err = app.New(ctx, c.options())
+	return err
+}
+
+// open reads the config strictly, and opens the machine.
+func (c *cli) open(ctx context.Context, detail app.Detail) (core.Host, error) {
+	if err := c.load(ctx); err != nil {
+		return nil, err
+	}
+	host, err := c.app.Host(ctx, detail)
+	return host, cmp.Or(c.app.Strict(), err)
+}
+
+func (c *cli) warn(warnings []string) {
+	for _, text := range warnings {
+		c.app.Log.Warn(render.Plain(text))
+	}
+}
+
+func (c *cli) style() render.Style { return render.NewStyle(isTerminal(c.stdout), c.env) }
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}

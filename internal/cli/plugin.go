@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/config"
+	"github.com/gpuagent/gpuagent/internal/app"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+func (c *cli) pluginsCommand() *cobra.Command {
+	list := &cobra.Command{Use: "list", Short: "Show each plugin, or why it did not load", Args: arguments(cobra.NoArgs)}
+	asJSON := list.Flags().Bool("json", false, "print JSON")
+	list.RunE = func(cmd *cobra.Command, _ []string) error { return c.listPlugins(cmd.Context(), *asJSON) }
+	return parent("plugin", "List, start writing or test plugins", list)
+}
+
+func (c *cli) listPlugins(ctx context.Context, asJSON bool) error {
+	err := c.load(ctx)
+	if err == nil {
+		err = c.app.Strict()
+	}
+	if err != nil {
+		return err
+	}
+	statuses := c.app.PluginStatuses(ctx)
+	if asJSON {
+		err = render.JSON(c.stdout, struct {
+			Schema  int                `json:"schema"`
+			Plugins []app.PluginStatus `json:"plugins"`
+		}{core.Schema, statuses})
+	} else {
+		err = c.printPlugins(statuses)
+	}
+	for _, route := range config.AllRoutes() {
+		if err == nil {
+			_, err = c.app.Router.Candidates(route)
+		}
+	}
+	return err
+}
+
+func (c *cli) printPlugins(statuses []app.PluginStatus) error {
+	table := render.NewTable(c.style(), "NAME", "MODE", "VERSION", "ABILITIES", "ROUTES", "NOTE")
+	for _, s := range statuses {
+		note := s.Path
+		switch {
+		case !s.Enabled:
+			note = "disabled in the config"
+		case s.Err != nil:
+			note = "not loaded: " + strings.TrimPrefix(s.Error, "plugin "+s.Name+": ")
+		case len(s.Commands) > 0:
+			note = strings.TrimSpace("commands: " + strings.Join(s.Commands, ", ") + "  " + note)
+		}
+		table.Row(s.Name, render.OrDash(string(s.Mode)), render.OrDash(s.Version), joined(s.Abilities, ","), joined(s.Routes, ","), note)
+	}
+	return table.Print(c.stdout)
+}
+
+func joined[T ~string](items []T, separator string) string {
+	return render.OrDash(strings.ReplaceAll(strings.Trim(fmt.Sprint(items), "[]"), " ", separator))
+}

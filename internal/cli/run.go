@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/internal/app"
+	"github.com/gpuagent/gpuagent/internal/launch"
+	"github.com/gpuagent/gpuagent/internal/view"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+type runFlags struct {
+	placeFlags
+	localSize               int
+	dryRun, verbose, asJSON bool
+}
+
+func (c *cli) runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use: "run [flags] [--] PROGRAM [ARG...]", GroupID: groupJobs,
+		Short: "Put this rank on its GPU, cores and memory, and become the program",
+		Long: "Put this rank on its GPU, cores and memory, and become the program.\n\n" +
+			"The exit status is the program's; or 125 if gpuagent fails, 126 if the program\ncannot be run, 127 if it is not found.",
+		Example: "  mpirun -n 8 gpuagent run ./app\n  gpuagent run --gpu 2 --slot 0/4 -- ./server",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := c.run(cmd.Context(), flags, args)
+			if _, chosen := errors.AsType[*core.ExitError](err); chosen {
+				return err
+			}
+			return withStatus(launch.StatusOwnFailure, err)
+		},
+	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return withStatus(launch.StatusOwnFailure, usageError(cmd, err))
+	})
+	f := cmd.Flags()
+	f.SetInterspersed(false)
+	flags.register(f)
+	toggle(&flags.placeFlags, f, "strict", "fail if the kernel refuses a binding, which is otherwise a warning",
+		func(o *core.LaunchOptions, on bool) { o.Strict = on })
+	f.Func("local-size", "the node has `N` ranks, for a launcher that does not say", func(text string) (err error) {
+		flags.localSize, err = positive(text)
+		return err
+	})
+	f.BoolVar(&flags.dryRun, "dry-run", false, "print the placement, and run nothing")
+	f.BoolVar(&flags.asJSON, "json", false, "with --dry-run, print JSON")
+	f.BoolVarP(&flags.verbose, "verbose", "v", false, "print the placement to stderr")
+	return cmd
+}
+
+func (c *cli) run(ctx context.Context, flags runFlags, argv []string) error {
+	switch {
+	case len(argv) == 0 && !flags.dryRun:
+		return errors.New("no program to run: see `gpuagent run --help`")
+	case flags.asJSON && !flags.dryRun:
+		return errors.New("--json goes with --dry-run")
+	}
+	if err := c.load(ctx); err != nil {
+		return err
+	}
+	if err := c.app.ForLaunch(""); err != nil {
+		return err
+	}
+	host, err := c.app.Host(ctx, app.Brief)
+	if err != nil {
+		return err
+	}
+	planner, opts := c.app.Planner(host), flags.apply(c.app.Config.Run.Options())
+	planner.LocalSize = flags.localSize
+	plan, err := planner.Self(ctx, opts)
+	if err != nil {
+		return err
+	}
+	if flags.asJSON {
+		return render.JSON(c.stdout, view.PlanDocument{Schema: core.Schema, Plan: plan})
+	}
+	c.warn(plan.Warnings)
+	line := view.AssignmentLine(plan)
+	if label := plan.Origin.Label(); label != "" {
+		line += "; nothing is bound, since the node is " + render.Plain(label)
+	}
+	if flags.dryRun {
+		_, err := fmt.Fprintln(c.stdout, line)
+		return err
+	}
+	if flags.verbose {
+		fmt.Fprintln(c.stderr, "gpuagent:", line)
+	}
+	return c.become(ctx, host.Origin(), core.Launch{Argv: argv, Options: &opts}, &plan.Ranks[0])
+}
+
+// become is the end of every launch: prepare, bind if there is a place, exec.
+func (c *cli) become(ctx context.Context, origin core.Origin, request core.Launch, place *core.Assignment) error {
+	if len(request.Argv) == 0 {
+		return errors.New("the plugin named no program to launch")
+	}
+	var change core.EnvChange
+	steps := request.Prepare
+	if place != nil {
+		change, steps = core.EnvChange{Set: place.Env, Unset: place.Unset}, slices.Concat(place.Prepare, steps)
+	}
+	change.Then(request.EnvChange)
+	c.app.Close()
+
+	if origin.Live() {
+		for _, step := range steps {
+			if err := launch.Prepare(ctx, step, os.Environ()); err != nil {
+				return err
+			}
+		}
+	}
+	if origin.Live() && place != nil {
+		for _, refusal := range launch.Bind(*place) {
+			if request.Options.Strict {
+				return refusal
+			}
+			c.warn([]string{refusal.Error()})
+		}
+	}
+	return launch.Exec(request.Argv, change.Apply(os.Environ()))
+}

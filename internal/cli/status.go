@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/internal/app"
+	"github.com/gpuagent/gpuagent/internal/health"
+	"github.com/gpuagent/gpuagent/internal/view"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+// status is the JSON form of the status screen.
+type status struct {
+	Schema   int            `json:"schema"`
+	Origin   core.Origin    `json:"origin"`
+	GPUs     []core.GPU     `json:"gpus"`
+	Readings core.Readings  `json:"readings"`
+	Plan     core.Plan      `json:"plan"`
+	Status   core.Status    `json:"status"`
+	Findings []core.Finding `json:"findings"`
+}
+
+func (c *cli) statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status", GroupID: groupNode, Args: arguments(cobra.NoArgs),
+		Short: "Show the GPUs, the default placement and any findings on one screen",
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.status(cmd.Context(), *asJSON) }
+	return cmd
+}
+
+func (c *cli) status(ctx context.Context, asJSON bool) error {
+	host, err := c.open(ctx, app.Full)
+	if err != nil {
+		return err
+	}
+	node, err := host.Node(ctx)
+	if err != nil {
+		return err
+	}
+	plan, err := c.app.Planner(host).All(ctx, 0, c.app.Config.Run.Options())
+	if err != nil {
+		plan = core.Plan{Origin: node.Origin, Ranks: []core.Assignment{}, Warnings: []string{"no default placement: " + err.Error()}}
+	}
+	readings := health.ReadOnce(ctx, c.app.Router, host)
+	report, err := health.Run(ctx, c.app.Router, host, nil, readings)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return render.JSON(c.stdout, status{core.Schema, node.Origin, node.GPUs, readings(), plan, report.Status, report.Findings})
+	}
+	defer c.warn(append(plan.Warnings, readings().Warnings...))
+
+	style := c.style()
+	fmt.Fprintf(c.stdout, "%s\n%s\n\n", style.Paint(render.Bold, view.Title(node.Origin)), view.Summary(node))
+	if err := view.GPUTable(c.stdout, style, node, readings(), plan); err != nil {
+		return err
+	}
+	if len(node.GPUs) == 0 {
+		fmt.Fprintln(c.stdout, "No usable GPU: `gpuagent run` spreads ranks over the cores.")
+	} else if len(plan.Ranks) > 0 {
+		fmt.Fprintf(c.stdout, "\nRANK, CPUS and NIC are the default placement of %s.\n", render.Count(len(plan.Ranks), "rank"))
+	}
+	verdict := style.Paint(render.StatusColour(string(report.Status)), strings.ToUpper(string(report.Status)))
+	fmt.Fprintf(c.stdout, "\nHealth: %s (%s)\n", verdict, report.Tally())
+	const screenful = 8
+	troubles := report.Troubles()
+	if len(troubles) == 0 {
+		return nil
+	}
+	err = health.PrintFindings(c.stdout, style, troubles[:min(len(troubles), screenful)])
+	if len(troubles) > screenful {
+		fmt.Fprintf(c.stdout, "and %d more: see `gpuagent check`\n", len(troubles)-screenful)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+// Package kernlog reads a machine's kernel log.
+package kernlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/kmsg"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+const path = "/dev/kmsg"
+
+// Read returns the records that the kernel still holds of the present boot.
+func Read(ctx context.Context, host core.Host) ([]core.LogRecord, error) {
+	follower := NewFollower(host)
+	defer follower.Close()
+	return follower.Next(ctx)
+}
+
+// Follower reads a kernel log as it grows.
+type Follower struct {
+	host core.Host
+	fd   int
+	// seen counts the records of a snapshot's log that were returned.
+	seen int
+}
+
+// NewFollower starts at the beginning of the log.
+func NewFollower(host core.Host) *Follower { return &Follower{host: host, fd: -1} }
+
+// Next returns the records that are new since the last call. It never waits.
+func (f *Follower) Next(ctx context.Context) ([]core.LogRecord, error) {
+	if f.host.Origin().Live() {
+		return f.nextLive(ctx)
+	}
+	data, err := f.host.ReadFile(ctx, path)
+	if sysfs.Absent(err) {
+		return nil, errors.New("the node's data holds no kernel log (dev/kmsg)")
+	}
+	if err != nil {
+		return nil, err
+	}
+	records := kmsg.Parse(data)
+	for i, record := range slices.Backward(records) {
+		if kmsg.IsBoot(record) {
+			records = records[i:]
+			break
+		}
+	}
+	if len(records) < f.seen {
+		f.seen = 0 // the file was replaced
+	}
+	fresh := records[f.seen:]
+	f.seen = len(records)
+	return fresh, nil
+}
+
+func (f *Follower) nextLive(ctx context.Context) ([]core.LogRecord, error) {
+	if f.fd < 0 {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if errors.Is(err, fs.ErrPermission) {
+			return nil, errors.New("reading " + path + " needs CAP_SYSLOG, or the sysctl kernel.dmesg_restrict=0")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w", path, err)
+		}
+		f.fd = fd
+	}
+	var records []core.LogRecord
+	// Each read returns one record, and the kernel's limit on those is 8 KiB.
+	for buf := make([]byte, 8192); ctx.Err() == nil; {
+		n, err := unix.Read(f.fd, buf)
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return records, nil
+		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EINTR):
+			// The ring overtook us. The gap shows in the sequence numbers.
+		case err != nil:
+			return records, fmt.Errorf("read %s: %w", path, err)
+		case n == 0:
+			return records, errors.New(path + " is not the kernel's log here: a container has masked it")
+		default:
+			if record, ok := kmsg.ParseRaw(string(buf[:n])); ok {
+				records = append(records, record)
+			}
+		}
+	}
+	return records, ctx.Err()
+}
+
+// Close releases the log.
+func (f *Follower) Close() {
+	if f.fd >= 0 {
+		_ = unix.Close(f.fd)
+		f.fd = -1
+	}
+}

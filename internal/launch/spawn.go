@@ -1,0 +1,131 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/machine"
+)
+
+// windDown is how long an interrupted command may go on once it has no child.
+const windDown = 3 * time.Second
+
+// Spawner runs a command's programs with this process's descriptors, terminal and signals.
+type Spawner struct {
+	// children holds the *os.Process of each running program.
+	children sync.Map
+}
+
+// Supervise runs command. SIGINT, SIGTERM and SIGHUP cancel its context and
+// reach its programs; the first of them is returned. A command that ignores
+// them is abandoned, with context.Canceled.
+func Supervise(ctx context.Context, command func(context.Context, *Spawner) error) (syscall.Signal, error) {
+	signals := make(chan os.Signal, 4)
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		if !signal.Ignored(sig) { // as under nohup
+			signal.Notify(signals, sig)
+		}
+	}
+	defer signal.Stop(signals)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+
+	var spawner Spawner
+	done := make(chan error, 1)
+	go func() { done <- command(ctx, &spawner) }()
+	var first syscall.Signal
+	var patience <-chan time.Time
+	for wasBusy := false; ; {
+		select {
+		case err := <-done:
+			return first, err
+		case sig := <-signals:
+			if first == 0 {
+				first, patience = sig.(syscall.Signal), time.Tick(windDown)
+			}
+			wasBusy = spawner.forward(sig)
+			cancel(errSignalled)
+		case <-patience:
+			busy := spawner.forward(syscall.Signal(0))
+			if !busy && !wasBusy {
+				return first, context.Canceled
+			}
+			wasBusy = busy
+		}
+	}
+}
+
+var errSignalled = fmt.Errorf("interrupted: %w", context.Canceled)
+
+// forward passes a signal on, and reports whether any program is running.
+func (s *Spawner) forward(sig os.Signal) (running bool) {
+	// A terminal has sent its Ctrl-C to the whole foreground group already.
+	if sig == syscall.SIGINT && inForeground() {
+		sig = syscall.Signal(0)
+	}
+	for child := range s.children.Range {
+		_ = child.(*os.Process).Signal(sig)
+		running = true
+	}
+	return running
+}
+
+func inForeground() bool {
+	for fd := range 3 {
+		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil && group == unix.Getpgrp() {
+			return true
+		}
+	}
+	return false
+}
+
+// Spawn implements [core.CommandHost].
+func (s *Spawner) Spawn(ctx context.Context, p core.Program) (int, error) {
+	if len(p.Argv) == 0 {
+		return 0, errors.New("spawn: no program named")
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	cmd := exec.Command(p.Argv[0], p.Argv[1:]...)
+	if errors.Is(cmd.Err, exec.ErrDot) {
+		cmd.Err = nil // the user's PATH says so
+	}
+	cmd.Dir, cmd.Env = p.Dir, p.Apply(os.Environ())
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if p.Log != "" {
+		log, err := os.OpenFile(p.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+		if err != nil {
+			return 0, fmt.Errorf("open the log of %s: %w", p.Argv[0], err)
+		}
+		defer log.Close()
+		cmd.Stdout, cmd.Stderr = log, log
+	}
+	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) {
+		return 0, &fs.PathError{Op: "run", Path: p.Argv[0], Err: fs.ErrNotExist}
+	} else if err != nil {
+		return 0, err
+	}
+	s.children.Store(cmd.Process, nil)
+	defer s.children.Delete(cmd.Process)
+	defer context.AfterFunc(ctx, func() {
+		if !errors.Is(context.Cause(ctx), errSignalled) {
+			_ = cmd.Process.Signal(syscall.SIGTERM)
+		}
+	})()
+	if err := cmd.Wait(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	return machine.ExitStatus(cmd.ProcessState), nil
+}

@@ -71,12 +71,13 @@ func withStatus(status int, err error) error {
 
 func (c *cli) dispatch(ctx context.Context, program string, args []string) error {
 	for _, p := range c.builtins {
-		m := p.Describe()
-		if len(args) == 2 && args[0] == loader.ServeArg && args[1] == m.Name {
+		if len(args) == 2 && args[0] == loader.ServeArg && args[1] == p.Describe().Name {
 			sdk.Serve(p)
 			return nil
 		}
-		for _, info := range m.Commands {
+	}
+	for _, p := range c.builtins {
+		for _, info := range p.Describe().Commands {
 			if slices.Contains(info.LinkNames, program) {
 				return c.pluginCommand(ctx, info.Name, args)
 			}

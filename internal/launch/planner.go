@@ -179,9 +179,9 @@ func (s *planning) finish(ctx context.Context, first int, shown, all []placement
 	switch {
 	case len(far) == 0 || s.opts.NoCPUBind:
 	case s.gpus.perTask:
-		s.warn("rank %s is not on its GPU's NUMA node, as srun chose both: try --gpu-bind=closest, or --gpus-per-node and no --gpu-bind", core.IDs(far...))
+		s.warn("rank %s: srun chose CPUs and a GPU on different NUMA nodes: try --gpu-bind=closest, or --gpus-per-node and no --gpu-bind", core.IDs(far...))
 	default:
-		s.warn("rank %s gets cores outside its GPU's NUMA node, which has too few in the job's pool", core.IDs(far...))
+		s.warn("rank %s: the GPU's NUMA node has too few cores in the job's pool, so cores are taken from further out", core.IDs(far...))
 	}
 	if shown[0].Crowded && !s.opts.NoCPUBind {
 		s.warn("there are more ranks than the pool's %s, so ranks share cores", render.Count(s.node.CoresIn(cpusOf(all)), "core"))

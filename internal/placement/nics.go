@@ -16,9 +16,13 @@ type nicChooser struct {
 	ofGPU []int
 }
 
-func newNICChooser(node *core.Node) nicChooser {
+// newNICChooser passes over a NIC that is down, unless it is wired beside a GPU
+// and is only to be named: mustWork says that programs will be held to it.
+func newNICChooser(node *core.Node, mustWork bool) nicChooser {
+	nics := slices.DeleteFunc(slices.Clone(node.NICs), func(n core.NIC) bool {
+		return n.Name == n.PCI || n.Down && (mustWork || !besideGPU(node, n))
+	})
 	// Ethernet serves only where there is no faster fabric.
-	nics := slices.DeleteFunc(slices.Clone(node.NICs), func(n core.NIC) bool { return n.Down || n.Name == n.PCI })
 	if slices.ContainsFunc(nics, func(n core.NIC) bool { return n.Kind != core.NICEthernet }) {
 		nics = slices.DeleteFunc(nics, func(n core.NIC) bool { return n.Kind == core.NICEthernet })
 	}
@@ -44,6 +48,13 @@ func newNICChooser(node *core.Node) nicChooser {
 		load[c.ofGPU[g]]++
 	}
 	return c
+}
+
+func besideGPU(node *core.Node, nic core.NIC) bool {
+	return slices.ContainsFunc(node.GPUs, func(gpu core.GPU) bool {
+		device := node.Device(gpu.PCI)
+		return device != nil && pci.CommonBridges(*device, *node.Device(nic.PCI)) > 0
+	})
 }
 
 // choose returns the NICs of a rank's GPUs. A rank without any takes its turn on those near its CPUs.

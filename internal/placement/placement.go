@@ -87,7 +87,7 @@ func place(pool *pool, job Job, opts core.LaunchOptions) ([]Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	nics := newNICChooser(pool.node)
+	nics := newNICChooser(pool.node, opts.NICEnv)
 	for r := range ranks {
 		rank := &ranks[r]
 		for _, c := range cores[r] {

@@ -3,7 +3,10 @@ package router
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 
@@ -91,10 +94,32 @@ func (r *Router) Read(ctx context.Context, host core.Host) (core.Readings, error
 			all.Warnings = append(all.Warnings, a.err.Error())
 		}
 	}
+	if err := replay(ctx, host, &all); err != nil {
+		all.Warnings = append(all.Warnings, fmt.Sprintf("%s: %v", core.RecordedReadings, err))
+	}
 	slices.SortStableFunc(all.GPUs, func(a, b core.Reading) int {
 		return cmp.Or(pci.Compare(a.PCI, b.PCI), cmp.Compare(a.Partition, b.Partition))
 	})
 	return all, err
+}
+
+// replay adds what a snapshot or an example has recorded of the vendor libraries.
+func replay(ctx context.Context, host core.Host, all *core.Readings) error {
+	if host.Origin().Live() {
+		return nil
+	}
+	text, err := host.ReadFile(ctx, core.RecordedReadings)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var recorded core.Readings
+	if err == nil {
+		err = json.Unmarshal(text, &recorded)
+	}
+	if err != nil {
+		return err
+	}
+	return mergeReadings(all, recorded)
 }
 
 func mergeReadings(all *core.Readings, found core.Readings) (err error) {

@@ -102,7 +102,16 @@ type local struct {
 	application
 }
 
+// Output leaves [core.Self] to gpuagent, which alone knows its own file and config.
+func (l local) Output(ctx context.Context, argv ...string) (core.Output, error) {
+	if len(argv) > 0 && argv[0] == core.Self {
+		return l.application.Output(ctx, argv...)
+	}
+	return l.Machine.Output(ctx, argv...)
+}
+
 type application interface {
+	Output(context.Context, ...string) (core.Output, error)
 	Node(context.Context) (*core.Node, error)
 	Spawn(context.Context, core.Program) (int, error)
 	Place(context.Context, core.LaunchOptions) (core.Plan, error)

@@ -36,7 +36,9 @@ type App struct {
 	Log     hclog.Logger
 	Plugins *loader.Loader
 	Router  *router.Router
-	source  func() (*topology.Source, error)
+	// configFile is the value of --config.
+	configFile string
+	source     func() (*topology.Source, error)
 }
 
 // New loads the config. It starts no plugin and opens no node. The caller
@@ -53,7 +55,8 @@ func New(ctx context.Context, opts Options) (*App, error) {
 	plugins := loader.New(loader.Options{Builtins: opts.Builtins, BuiltinMode: opts.BuiltinMode, Config: cfg, Env: opts.Sources.Env, Log: log})
 	return &App{
 		Config: cfg, Env: opts.Sources.Env, Log: log, Plugins: plugins, Router: router.New(plugins, cfg),
-		source: sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
+		configFile: opts.Sources.File,
+		source:     sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
 	}, nil
 }
 
@@ -119,7 +122,7 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 			node, discoverErr = source.Discover(ctx, a.Router, bool(detail))
 		}()
 	})
-	return machine.WithNode(source, func(asker context.Context) (*core.Node, error) {
+	return machine.WithNode(withSelf{source, a.configFile}, func(asker context.Context) (*core.Node, error) {
 		start()
 		select {
 		case <-done:
@@ -128,6 +131,20 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 			return nil, asker.Err()
 		}
 	}), nil
+}
+
+// withSelf gives [core.Self] its meaning.
+type withSelf struct {
+	machine.Machine
+	configFile string
+}
+
+func (m withSelf) Output(ctx context.Context, argv ...string) (core.Output, error) {
+	if len(argv) > 0 && argv[0] == core.Self && m.Origin().Live() {
+		// Not the executable's path, whose name may be a drop-in's.
+		argv = append([]string{"/proc/self/exe", "--node=", "--config=" + m.configFile, "--log-level=off"}, argv[1:]...)
+	}
+	return m.Machine.Output(ctx, argv...)
 }
 
 // Planner returns a planner for the job that this process is in.

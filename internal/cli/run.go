@@ -75,6 +75,9 @@ func (c *cli) run(ctx context.Context, flags runFlags, argv []string) error {
 	}
 	planner, opts := c.app.Planner(host), flags.apply(c.app.Config.Run.Options())
 	planner.LocalSize = flags.localSize
+	if !flags.dryRun {
+		planner.Program = argv[0]
+	}
 	plan, err := planner.Self(ctx, opts)
 	if err != nil {
 		return err

@@ -62,7 +62,7 @@ func (s *planning) confineRequest(index int, rank placement.Rank, all []placemen
 	req := core.ConfineRequest{
 		Env: s.Env, Rank: index, Ranks: cmp.Or(s.rank.Size, len(all)), Vendor: s.gpus.vendor, CPUs: rank.CPUs,
 		Own: rank.Devices, Slots: rank.Slots, Visible: s.gpus.devices,
-		Share: s.opts.Share, Force: s.opts.Force, ByIndex: s.opts.ByIndex,
+		Share: s.opts.Share, Force: s.opts.Force, ByIndex: s.opts.ByIndex, Program: s.Program,
 	}
 	keepsAll := req.Ranks == 1 && len(rank.Devices) == len(s.gpus.devices) && s.opts.Slot == nil && s.opts.GPUsPerRank == 0
 	switch {

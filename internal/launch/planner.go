@@ -25,6 +25,8 @@ type Planner struct {
 	Host      core.Host
 	Launchers Launchers
 	Env       core.Env
+	// Program is what the rank is about to run, or empty for a plan.
+	Program string
 	// SlurmIgnoresGPUs is for sites whose Slurm does not allocate GPUs.
 	SlurmIgnoresGPUs bool
 	// LocalSize, if above 0, replaces the launcher's count of ranks on this node.

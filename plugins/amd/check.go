@@ -30,6 +30,9 @@ func checks() []core.CheckInfo {
 // Check implements [core.Checker]. The checks read sysfs themselves, so that a
 // vendor library that hangs cannot silence them.
 func (Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+	if req.Check == "amd.kernel-log" {
+		return checkLog(ctx, host, req)
+	}
 	node, err := host.Node(ctx)
 	if err != nil {
 		return core.CheckResult{}, err
@@ -37,8 +40,6 @@ func (Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) 
 	c := &checker{host: host, req: req, node: node, cards: cardsOf(visible.Of(node, Name))}
 	var check func(context.Context) (core.CheckResult, error)
 	switch req.Check {
-	case "amd.kernel-log":
-		return c.kernelLog(ctx) // a card that is gone still has its last words there
 	case "amd.ras":
 		check = c.ras
 	case "amd.bad-pages":
@@ -56,10 +57,10 @@ func (Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) 
 	default:
 		return core.CheckResult{}, fmt.Errorf("no check %q", req.Check)
 	}
-	if len(c.cards) == 0 {
+	result, err := check(ctx) // even with no card, so that a wrong setting shows
+	if err == nil && len(c.cards) == 0 {
 		return gpucheck.NoGPU(node, Name, "AMD"), nil
 	}
-	result, err := check(ctx)
 	c.annotate(result.Findings)
 	return result, err
 }
@@ -140,7 +141,7 @@ func (c *checker) throttling(ctx context.Context) (core.CheckResult, error) {
 
 func (c *checker) processes(ctx context.Context) (core.CheckResult, error) {
 	users, err := amdgpu.Processes(ctx, c.host)
-	if err != nil {
+	if err != nil && len(c.cards) > 0 {
 		return gpucheck.Only(core.Unknown, "could not list the processes: %v", err), nil
 	}
 	var readings []core.Reading

@@ -191,5 +191,5 @@ func (c *checker) judgeXGMI(i int, r core.Reading, expected *int) core.Finding {
 	case r.Unread == core.UnreadAsleep || c.problems[r.PCI] != "":
 		return gpucheck.Finding(core.Unknown, "%s, but the links' state could not be read", reach)
 	}
-	return gpucheck.Finding(core.Pass, "%s; this driver does not report the links' state", reach)
+	return gpucheck.Finding(core.Pass, "%s, by KFD's topology; there is no reading of the links themselves", reach)
 }

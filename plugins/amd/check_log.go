@@ -1,12 +1,14 @@
 package amd
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/plugins/amd/amdgpu"
 	"github.com/gpuagent/gpuagent/sdk/gpucheck"
+	"github.com/gpuagent/gpuagent/sdk/visible"
 )
 
 func logParameters() []core.Parameter {
@@ -16,23 +18,27 @@ func logParameters() []core.Parameter {
 
 const kindCorrected = "corrected errors"
 
-func (c *checker) kernelLog(ctx context.Context) (core.CheckResult, error) {
+func checkLog(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
 	expect := struct {
 		gpucheck.Retention
 		MaxCorrectable int `json:"max_correctable"`
 	}{MaxCorrectable: 1000}
-	if err := c.req.Expect.Decode(&expect); err != nil {
+	if err := req.Expect.Decode(&expect); err != nil {
 		return core.CheckResult{}, err
 	}
-	ledger, err := gpucheck.OpenLedger(ctx, c.host, c.req)
+	ledger, err := gpucheck.OpenLedger(ctx, host, req)
 	if err != nil {
 		return core.CheckResult{}, err
 	}
+	node, onlyCard := gpucheck.NodeForLog(ctx, host), ""
+	if node != nil && len(node.Unusable) == 0 {
+		if cards := cardsOf(visible.Of(node, Name)); len(cards) == 1 {
+			onlyCard = cards[0][0].PCI
+		}
+	}
 	for text := range ledger.Records() {
 		event := amdgpu.ParseLog(text)
-		if event.PCI == "" && len(c.cards) == 1 && !c.restricted() {
-			event.PCI = c.cards[0][0].PCI
-		}
+		event.PCI = cmp.Or(event.PCI, onlyCard)
 		note(ledger, event)
 	}
 	for i, incident := range ledger.Incidents {
@@ -40,8 +46,8 @@ func (c *checker) kernelLog(ctx context.Context) (core.CheckResult, error) {
 			ledger.Incidents[i].Status, ledger.Incidents[i].Action = core.Warn, core.ActionInspect
 		}
 	}
-	if len(ledger.Incidents) == 0 && !gpucheck.HasVendor(c.node, Name) {
-		return gpucheck.NoGPU(c.node, Name, "AMD"), nil
+	if len(ledger.Incidents) == 0 && node != nil && !gpucheck.HasVendor(node, Name) {
+		return gpucheck.NoGPU(node, Name, "AMD"), nil
 	}
 	return ledger.Result(expect.Retention, "amdgpu has logged no fault")
 }

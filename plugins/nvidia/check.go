@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/plugins/nvidia/tpc"
 	"github.com/gpuagent/gpuagent/plugins/nvidia/xid"
 	"github.com/gpuagent/gpuagent/sdk/gpucheck"
 	"github.com/gpuagent/gpuagent/sdk/visible"
@@ -37,12 +38,16 @@ func checks() []core.CheckInfo {
 
 // Check implements [core.Checker].
 func (Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+	if req.Check == "nvidia.xid" || req.Check == "nvidia.sxid" {
+		return checkLog(ctx, host, req)
+	}
+	// No check uses the plugin's settings, but `config validate` tests them this way.
+	if _, err := tpc.ParseSettings(req.Settings); err != nil {
+		return core.CheckResult{}, err
+	}
 	node, err := host.Node(ctx)
 	if err != nil {
 		return core.CheckResult{}, err
-	}
-	if req.Check == "nvidia.xid" || req.Check == "nvidia.sxid" {
-		return checkLog(ctx, host, req, node)
 	}
 	gpus := visible.Of(node, Name)
 	readings, why := readingsOf(gpus, req.Readings, host.Origin())

@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -27,8 +28,9 @@ type logCheck struct {
 	}
 }
 
-func checkLog(ctx context.Context, host core.Host, req core.CheckRequest, node *core.Node) (result core.CheckResult, err error) {
-	c := logCheck{node: node}
+func checkLog(ctx context.Context, host core.Host, req core.CheckRequest) (result core.CheckResult, err error) {
+	node := gpucheck.NodeForLog(ctx, host)
+	c := logCheck{node: cmp.Or(node, new(core.Node))}
 	if err := req.Expect.Decode(&c.expect); err != nil {
 		return result, err
 	}
@@ -46,7 +48,7 @@ func checkLog(ctx context.Context, host core.Host, req core.CheckRequest, node *
 	if req.Check == "nvidia.xid" {
 		c.noteEvents(req)
 	}
-	if len(c.Incidents) == 0 && !gpucheck.HasVendor(node, Name) {
+	if len(c.Incidents) == 0 && node != nil && !gpucheck.HasVendor(node, Name) {
 		return gpucheck.NoGPU(node, Name, "NVIDIA"), nil
 	}
 	return c.Result(c.expect.Retention, quiet)

@@ -66,8 +66,8 @@ func (s *sharing) slot() (core.Slot, error) {
 }
 
 func (s *sharing) byTPC(ctx context.Context) error {
-	var settings tpc.Settings
-	if err := s.Settings.Decode(&settings); err != nil {
+	settings, err := tpc.ParseSettings(s.Settings)
+	if err != nil {
 		return err
 	}
 	slot, err := s.slot()

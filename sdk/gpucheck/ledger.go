@@ -86,6 +86,22 @@ func OpenLedger(ctx context.Context, host core.Host, req core.CheckRequest) (*Le
 	return l, nil
 }
 
+// NodeForLog returns the node for a check of the kernel log, or nil if discovery
+// fails or is slow. A sick GPU can cause both, and then its log matters most.
+func NodeForLog(ctx context.Context, host core.Host) *core.Node {
+	patience := 5 * time.Second
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	node, err := host.Node(ctx)
+	if err != nil {
+		return nil
+	}
+	return node
+}
+
 // Records yields the text of each new record. What [Ledger.Add] is given meanwhile
 // takes that record's time. A kernel banner wipes the ledger, since a saved log
 // may span several boots.

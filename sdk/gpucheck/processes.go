@@ -35,7 +35,7 @@ func Processes(ctx context.Context, files core.Files, req core.CheckRequest, rea
 	}
 	for _, pattern := range expect.Exempt {
 		if _, err := path.Match(pattern, ""); err != nil {
-			return core.CheckResult{}, fmt.Errorf("exempt: %q: %w", pattern, err)
+			return core.CheckResult{}, fmt.Errorf("%w: exempt: %q: %w", core.ErrSettings, pattern, err)
 		}
 	}
 	exempt := slices.Concat(expect.Exempt, services)

@@ -30,7 +30,8 @@ func Temperature(req core.CheckRequest, readings []core.Reading) (core.CheckResu
 	}
 	for sensor := range expect.Limits {
 		if sensor != core.SensorEdge && sensor != core.SensorJunction && sensor != core.SensorMemory {
-			return core.CheckResult{}, fmt.Errorf("limit_celsius: %q is no sensor: choose edge, junction or memory", sensor)
+			return core.CheckResult{}, fmt.Errorf("%w: limit_celsius: %q is no sensor: choose edge, junction or memory",
+				core.ErrSettings, sensor)
 		}
 	}
 	return core.CheckResult{Findings: Each(readings, func(r core.Reading) core.Finding {

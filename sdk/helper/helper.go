@@ -23,6 +23,9 @@ func Ask(ctx context.Context, host core.Host, argv ...string) ([]byte, error) {
 	if err != nil || out.Status == 0 {
 		return out.Stdout, err
 	}
+	if argv[0] == core.Self && len(argv) > 1 && strings.Contains(string(out.Stderr), "unknown command") {
+		return nil, fmt.Errorf("gpuagent-%s is not installed", argv[1])
+	}
 	for _, said := range [][]byte{out.Stderr, out.Stdout} {
 		if line, _, _ := strings.Cut(strings.TrimSpace(string(said)), "\n"); line != "" {
 			return out.Stdout, errors.New(strings.TrimPrefix(line, core.Self+": "))

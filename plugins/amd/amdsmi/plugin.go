@@ -47,6 +47,7 @@ func (*Plugin) Describe() core.Manifest {
 		Name: "amdsmi", Version: core.Version, Summary: "AMD GPUs, from libamd_smi",
 		Checks:   []core.CheckInfo{{Name: "amdsmi.library", Summary: "libamd_smi answers, and sees the GPUs that the kernel has"}},
 		Commands: []core.CommandInfo{{Name: smi.Command, Summary: "List AMD GPUs by amd-smi's number and by the runtime's"}},
+		Needs:    core.Needs{Env: []string{"ROCM_PATH"}},
 	}
 }
 

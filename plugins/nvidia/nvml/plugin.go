@@ -19,6 +19,7 @@ import (
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/plugins/nvidia"
+	"github.com/gpuagent/gpuagent/plugins/nvidia/mps"
 	"github.com/gpuagent/gpuagent/sdk/gpucheck"
 	"github.com/gpuagent/gpuagent/sdk/guard"
 	"github.com/gpuagent/gpuagent/sdk/pci"
@@ -52,6 +53,7 @@ func (*Plugin) Describe() core.Manifest {
 		Name: "nvml", Version: core.Version, Summary: "NVIDIA GPUs, from NVML",
 		Checks:   []core.CheckInfo{{Name: "nvml.driver", Summary: "NVML loads, matches the driver, and reaches every GPU in time"}},
 		Commands: []core.CommandInfo{{Name: "nvml", Summary: "List NVIDIA GPUs, MIG devices and links as NVML sees them"}},
+		Needs:    core.Needs{Env: []string{mps.PipeVariable}},
 	}
 }
 

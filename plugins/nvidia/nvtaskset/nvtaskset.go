@@ -95,7 +95,7 @@ func (c *command) run(ctx context.Context) (launch *core.Launch, err error) {
 	case c.json && !surveys && !c.onPID:
 		return nil, misuse("--json needs -p, --list or --gpc-map: a launch prints nothing.")
 	}
-	if err := c.Settings.Decode(&c.settings); err != nil {
+	if c.settings, err = tpc.ParseSettings(c.Settings); err != nil {
 		return nil, err
 	}
 	node, err := c.host.Node(ctx)

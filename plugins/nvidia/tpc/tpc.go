@@ -9,7 +9,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
@@ -25,6 +27,22 @@ type Settings struct {
 	WrapperDir string `json:"libsmctrl_dir"`
 	// GPCMaps are keyed by the GPU's UUID.
 	GPCMaps map[string]smctrl.GPCMap `json:"gpc_maps"`
+}
+
+// ParseSettings reads and checks the plugin's settings.
+func ParseSettings(raw core.Settings) (s Settings, err error) {
+	if err := raw.Decode(&s); err != nil {
+		return s, err
+	}
+	if s.WrapperDir != "" && (!filepath.IsAbs(s.WrapperDir) || strings.ContainsAny(s.WrapperDir, ":;")) {
+		return s, fmt.Errorf("%w: libsmctrl_dir %q must be one absolute path", core.ErrSettings, s.WrapperDir)
+	}
+	for _, uuid := range slices.Sorted(maps.Keys(s.GPCMaps)) {
+		if err := s.GPCMaps[uuid].Validate(); err != nil {
+			return s, fmt.Errorf("%w: gpc_maps: %s: %w", core.ErrSettings, uuid, err)
+		}
+	}
+	return s, nil
 }
 
 // writableTPCs is how many bits of its mask the wrapper hands to the GPU.
@@ -101,9 +119,6 @@ func (s Settings) Wrap(program string, env core.Env) (core.EnvChange, error) {
 	const libraryPath = "LD_LIBRARY_PATH"
 	var change core.EnvChange
 	if s.WrapperDir != "" {
-		if !filepath.IsAbs(s.WrapperDir) || strings.ContainsAny(s.WrapperDir, ":;") {
-			return change, fmt.Errorf("libsmctrl_dir %q must be one absolute path", s.WrapperDir)
-		}
 		change.Put(libraryPath, strings.TrimSuffix(s.WrapperDir+":"+env[libraryPath], ":"))
 	}
 	if _, err := smctrl.SystemLoader().FindWrapper(program, core.ParseEnv(change.Apply(env.Pairs()))); err != nil {

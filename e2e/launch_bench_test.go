@@ -1,0 +1,41 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/gpuagent/gpuagent/internal/apptest"
+	"github.com/gpuagent/gpuagent/sdk/plugintest"
+)
+
+// BenchmarkRun starts one of two ranks on a node with eight stand-in GPUs.
+func BenchmarkRun(b *testing.B) {
+	isolate(b)
+	pretendGPUs(b, 8)
+	smi := "#!/bin/sh\n"
+	for i := range 8 {
+		smi += fmt.Sprintf("echo 'GPU[%[1]d] : Unique ID: 0x1%[1]d\nGPU[%[1]d] : (Topology) Numa Node: 0\nGPU[%[1]d] : (Topology) Numa Affinity: 0'\n", i)
+	}
+	tools := filepath.Dir(apptest.File(b, b.TempDir(), "rocm-smi", smi))
+	env := []string{"PATH=" + tools + ":/usr/bin:/bin", "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2"}
+	race(b,
+		contender{"run", []string{builds.Binary(b), "run", "--", "true"}, env},
+		contender{"gpurun", []string{builds.Binary(b), "gpurun", "true"}, env},
+		contender{"original", []string{"/usr/bin/python3", plugintest.Shared(b, "reference", "gpurun.py"), "true"}, env},
+		contender{"hwloc-bind", []string{plugintest.Program(b, "hwloc-bind"), "core:0", "--", "true"}, env},
+		contender{"numactl", []string{plugintest.Program(b, "numactl"), "--physcpubind", "0", "--preferred", "0", "true"}, env},
+	)
+}
+
+func BenchmarkPlan(b *testing.B) {
+	dump := b.TempDir()
+	builds.Run(b, "tar xzf", plugintest.Shared(b, "data/topology/sysfs/arm-4n-128c.tar.gz"), "-C", dump).OK()
+	env := builds.Env(b)
+	race(b,
+		contender{"plan", []string{builds.Binary(b), "plan", "-n", "8", "--node", dump}, env},
+		contender{"lstopo", []string{plugintest.Program(b, "lstopo-no-graphics"), "--input", dump}, env},
+	)
+}

@@ -121,7 +121,7 @@ type savings struct {
 func (s *selection) savings() savings {
 	all := newSelection(s.release)
 	all.add(alternative{})
-	built, total := len(s.built()), len(all.built())
+	built, total := s.functions(), all.functions()
 	return savings{built, total, total - built}
 }
 

@@ -51,7 +51,7 @@ func (c *command) generate(ctx context.Context, host core.Host) error {
 	}
 
 	files := b.tables.sources(b.options)
-	done, err := updateFolder(b.dir, files, b.tables.possibleNames())
+	done, err := updateFolder(b.dir, files, b.tables.generates)
 	if err != nil {
 		return fmt.Errorf("generate into %s: %w", b.dir, err)
 	}

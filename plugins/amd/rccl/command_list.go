@@ -83,11 +83,11 @@ func newListReport(s *selection) listReport {
 	}
 	for _, name := range r.values[fieldColl] {
 		coll := collectiveReport{Name: r.spell(fieldColl, name)}
-		for _, f := range s.rows {
+		for i, f := range s.rows {
 			if f[fieldColl] != name || r.primary(f) != f {
 				continue
 			}
-			if coll.Total++; built[f] {
+			if coll.Total++; built[i] {
 				coll.Functions++
 				report.Built = append(report.Built, r.spellFunction(f))
 			}

@@ -1,9 +1,9 @@
 package rccl
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -51,35 +51,34 @@ type options struct {
 	msccl         bool
 }
 
+// sourceFile renders itself on demand, so that one buffer serves all. Fresh memory
+// was most of a run's cost, which is also why the text is appended and not formatted.
 type sourceFile struct {
-	name string
-	text []byte
+	name   string
+	render func(text []byte) []byte
 }
 
 // tables is what one build compiles. A function has the same id in the table of
 // each unroll factor, since the host knows only one id for it.
 type tables struct {
-	release *release
-	rows    []function // what the host can ask for, without unroll factor
-	funcs   []function // by id, without unroll factor
-	unrolls []string   // the factors that are built
+	*selection
+	ids     []int       // by row of one unroll factor; -1 where nothing is built
+	funcs   []*function // by id
+	unrolls []string    // the factors that are built
 }
 
 // newTables lays out the functions of s. A non-empty unroll overrides the
 // factors that the pattern names.
 func newTables(s *selection, unroll string) (*tables, error) {
-	t := &tables{release: s.release}
-	built := s.built()
-	factors := s.release.values[fieldUnroll]
-	for _, f := range s.rows[:len(s.rows)/len(factors)] {
+	built, factors := s.built(), s.release.values[fieldUnroll]
+	t := &tables{selection: s, ids: slices.Repeat([]int{-1}, len(s.rows)/len(factors))}
+	for row := range t.ids {
 		var have []string
-		for _, factor := range factors {
-			if built[f.with(fieldUnroll, factor)] {
+		for i, factor := range factors {
+			if built[i*len(t.ids)+row] {
 				have = append(have, factor)
 			}
 		}
-		f[fieldUnroll] = ""
-		t.rows = append(t.rows, f)
 		if have == nil {
 			continue
 		}
@@ -89,20 +88,21 @@ func newTables(s *selection, unroll string) (*tables, error) {
 		if t.funcs != nil && !slices.Equal(have, t.unrolls) {
 			return nil, fmt.Errorf("the pattern builds %q for unroll %s but %q for unroll %s, "+
 				"so one id would call different functions: give every alternative the same unroll factors",
-				t.funcs[0].join(" "), strings.Join(t.unrolls, "/"), f.join(" "), strings.Join(have, "/"))
+				appendName(nil, t.funcs[0], " "), strings.Join(t.unrolls, "/"), appendName(nil, &s.rows[row], " "), strings.Join(have, "/"))
 		}
-		t.funcs, t.unrolls = append(t.funcs, f), have
+		t.ids[row], t.unrolls = len(t.funcs), have
+		t.funcs = append(t.funcs, &s.rows[row])
 	}
 	return t, nil
 }
 
 // sources returns the files of the build, in the order that RCCL reports them.
 func (t *tables) sources(o options) []sourceFile {
-	files := []sourceFile{{deviceTableFile, t.deviceTable(o.indirectCalls)}}
+	files := []sourceFile{{deviceTableFile, func(text []byte) []byte { return t.deviceTable(text, o.indirectCalls) }}}
 	if o.collTrace {
-		files = append(files, sourceFile{nameTableFile, t.nameTable()})
+		files = append(files, sourceFile{nameTableFile, t.nameTable})
 	}
-	files = append(files, sourceFile{hostTableFile, t.hostTable()})
+	files = append(files, sourceFile{hostTableFile, t.hostTable})
 	files = append(files, t.definitions()...)
 	if o.msccl {
 		files = append(files, mscclKernels()...)
@@ -110,106 +110,124 @@ func (t *tables) sources(o options) []sourceFile {
 	return files
 }
 
-func symbol(f function, unroll string) string {
-	return "ncclDevFunc_" + f.with(fieldUnroll, unroll).join("_")
-}
-
-// writeEntry writes f's symbol between before and after, with the LL function in
-// its place for GPUs that lack LL128.
-func writeEntry(w *bytes.Buffer, before string, f function, unroll, after string) {
-	line := before + symbol(f, unroll) + after
-	if f[fieldProto] == "LL128" {
-		line = ll128Guard + line + "#else\n" + before + symbol(f.with(fieldProto, "LL"), unroll) + after + "#endif\n"
+func appendAll(text []byte, parts ...string) []byte {
+	for _, part := range parts {
+		text = append(text, part...)
 	}
-	w.WriteString(line)
+	return text
 }
 
-func (t *tables) deviceTable(indirectCalls bool) []byte {
-	var w bytes.Buffer
-	w.Grow(256 * len(t.funcs) * len(t.unrolls))
+// appendName appends f's fields up to its type.
+func appendName(text []byte, f *function, sep string) []byte {
+	return appendAll(text, f[fieldColl], sep, f[fieldAlgo], sep, f[fieldProto], sep, f[fieldRedop], sep, f[fieldType])
+}
+
+// label returns "/*  12*/ ".
+func label(n int) string {
+	digits := strconv.Itoa(n)
+	return "/*" + strings.Repeat(" ", max(0, 4-len(digits))) + digits + "*/ "
+}
+
+// appendEntry appends f's symbol between before and after, with the LL function in
+// its place for GPUs that lack LL128.
+func appendEntry(text []byte, before string, f *function, unroll, after string) []byte {
+	line := func(f *function) {
+		text = appendAll(appendName(appendAll(text, before, "ncclDevFunc_"), f, "_"), "_", unroll, after)
+	}
+	if f[fieldProto] != "LL128" {
+		line(f)
+		return text
+	}
+	text = append(text, ll128Guard...)
+	line(f)
+	text = append(text, "#else\n"...)
+	twin := f.with(fieldProto, "LL")
+	line(&twin)
+	return append(text, "#endif\n"...)
+}
+
+func (t *tables) deviceTable(text []byte, indirectCalls bool) []byte {
+	text = slices.Grow(text, 256*len(t.funcs)*len(t.unrolls))
 	declaration := "__device__ __attribute__((noinline)) void "
 	if indirectCalls {
 		declaration = "__device__ void "
 	}
 	for _, unroll := range t.unrolls {
 		for _, f := range t.funcs {
-			writeEntry(&w, declaration, f, unroll, "();\n")
+			text = appendEntry(text, declaration, f, unroll, "();\n")
 		}
 	}
-	w.WriteString("\ntypedef void(*ncclDevFuncPtr_t)();\n\n")
+	text = append(text, "\ntypedef void(*ncclDevFuncPtr_t)();\n\n"...)
 
-	var dispatchers bytes.Buffer
+	var dispatchers []byte
 	for _, names := range []struct{ unroll, caller, table string }{{"2", "", ""}, {"4", "4", "_4"}} {
-		var funcs []function
+		var funcs []*function
 		if slices.Contains(t.unrolls, names.unroll) {
 			funcs = t.funcs
 		}
-		fmt.Fprintf(&w, "__device__ ncclDevFuncPtr_t const ncclDevFuncTable%s[] = {\n", names.table)
+		text = appendAll(text, "__device__ ncclDevFuncPtr_t const ncclDevFuncTable", names.table, "[] = {\n")
 		for id, f := range funcs {
-			writeEntry(&w, fmt.Sprintf("/*%4d*/ ", id), f, names.unroll, ",\n")
+			text = appendEntry(text, label(id), f, names.unroll, ",\n")
 		}
-		w.WriteString("nullptr};\n\n")
-		fmt.Fprintf(&dispatchers, dispatcher, names.caller, names.table, len(funcs))
+		text = append(text, "nullptr};\n\n"...)
+		if !indirectCalls {
+			dispatchers = fmt.Appendf(dispatchers, dispatcher, names.caller, names.table, len(funcs))
+		}
 	}
-	if !indirectCalls {
-		w.Write(dispatchers.Bytes())
-	}
-	return w.Bytes()
+	return append(text, dispatchers...)
 }
 
-func (t *tables) nameTable() []byte {
-	text := []byte("#include \"nccl_common.h\"\n#include \"device.h\"\n\nconst char* funcNames[FUNC_INDEX_TOTAL] = {\n")
+func (t *tables) nameTable(text []byte) []byte {
+	text = append(text, "#include \"nccl_common.h\"\n#include \"device.h\"\n\nconst char* funcNames[FUNC_INDEX_TOTAL] = {\n"...)
 	for _, f := range t.funcs {
-		text = fmt.Appendf(text, "   \"%s\",\n", symbol(f, ""))
+		text = appendAll(appendName(append(text, `   "ncclDevFunc_`...), f, "_"), "\",\n")
 	}
 	for _, typ := range types {
-		text = fmt.Appendf(text, "   \"ncclDevFunc_OneRankReduce_PreMulSum_%s\",\n", typ)
+		text = appendAll(text, `   "ncclDevFunc_OneRankReduce_PreMulSum_`, typ, "\",\n")
 	}
 	return append(text, "};\n"...)
 }
 
-func (t *tables) hostTable() []byte {
-	ids := make(map[function]int, len(t.funcs))
-	for id, f := range t.funcs {
-		ids[f] = id
+func (t *tables) hostTable(text []byte) []byte {
+	text = append(text, "#include \"device.h\"\n\nextern int const ncclDevFuncRowToId[] = {\n"...)
+	for row := range t.ids {
+		text = appendAll(text, label(row), strconv.Itoa(t.ids[t.primary(row)]), ", // ")
+		text = append(appendName(text, &t.rows[row], " "), '\n')
 	}
-	text := []byte("#include \"device.h\"\n\nextern int const ncclDevFuncRowToId[] = {\n")
-	for row, f := range t.rows {
-		id, ok := ids[t.release.primary(f)]
-		if !ok {
-			id = -1
-		}
-		text = fmt.Appendf(text, "/*%4d*/ %d, // %s\n", row, id, f.join(" "))
-	}
-	return fmt.Appendf(text, "%d};\n", len(t.rows))
+	return appendAll(text, strconv.Itoa(len(t.ids)), "};\n")
 }
 
 // definitions returns one file for each collective, reduction and type.
 func (t *tables) definitions() []sourceFile {
 	var files []sourceFile
-	position := make(map[string]int)
-	for _, unroll := range t.unrolls {
-		for _, f := range t.funcs {
-			name := definitionFile(f)
-			i, ok := position[name]
-			if !ok {
-				i, position[name] = len(files), len(files)
-				includes := fmt.Appendf(nil, "#include \"common.h\"\n#include \"%s.h\"\n", headerName(f[fieldColl]))
-				files = append(files, sourceFile{name, includes})
-			}
-			line := "DEFINE_ncclDevFunc(" + f.with(fieldUnroll, unroll).join("_") +
-				", ncclFunc" + f[fieldColl] + ", Func" + f[fieldRedop] + ", " + cxxType(f[fieldType]) +
-				", NCCL_ALGO_" + f[fieldAlgo] + ", NCCL_PROTO_" + f[fieldProto] + ", " + unroll + ")\n"
-			if f[fieldProto] == "LL128" {
-				line = ll128Guard + line + "#endif\n"
-			}
-			files[i].text = append(files[i].text, line...)
+	members := make(map[string][]*function)
+	for _, f := range t.funcs {
+		name := definitionFile(f)
+		if members[name] = append(members[name], f); len(members[name]) == 1 {
+			files = append(files, sourceFile{name, func(text []byte) []byte { return t.define(text, members[name]) }})
 		}
 	}
 	return files
 }
 
-func definitionFile(f function) string {
+func (t *tables) define(text []byte, funcs []*function) []byte {
+	text = appendAll(text, "#include \"common.h\"\n#include \"", headerName(funcs[0][fieldColl]), ".h\"\n")
+	cxx := cxxType(funcs[0][fieldType])
+	for _, unroll := range t.unrolls {
+		for _, f := range funcs {
+			var guard, end string
+			if f[fieldProto] == "LL128" {
+				guard, end = ll128Guard, "#endif\n"
+			}
+			text = appendAll(appendName(appendAll(text, guard, "DEFINE_ncclDevFunc("), f, "_"), "_", unroll,
+				", ncclFunc", f[fieldColl], ", Func", f[fieldRedop], ", ", cxx,
+				", NCCL_ALGO_", f[fieldAlgo], ", NCCL_PROTO_", f[fieldProto], ", ", unroll, ")\n", end)
+		}
+	}
+	return text
+}
+
+func definitionFile(f *function) string {
 	return headerName(f[fieldColl]) + "_" + strings.ToLower(f[fieldRedop]) + "_" + f[fieldType] + ".cpp"
 }
 
@@ -228,26 +246,25 @@ func headerName(coll string) string {
 }
 
 func mscclKernels() []sourceFile {
-	const text = "#include \"msccl_kernel_impl.h\"\n#include \"nccl_common.h\"\n" +
+	const format = "#include \"msccl_kernel_impl.h\"\n#include \"nccl_common.h\"\n" +
 		"MSCCL_IMPL_KERNEL_ENTRY_FUNC_DEVREDOP_TYPE(%s, %s, false);\n"
 	var files []sourceFile
 	for _, redop := range mscclRedops {
 		for _, typ := range types {
 			name := "msccl_kernel_" + redop + "_" + typ + ".cpp"
-			files = append(files, sourceFile{name, fmt.Appendf(nil, text, redop, cxxType(typ))})
+			files = append(files, sourceFile{name, func(text []byte) []byte { return fmt.Appendf(text, format, redop, cxxType(typ)) }})
 		}
 	}
 	return files
 }
 
-// possibleNames returns the name of every file that some choice of arguments writes.
-func (t *tables) possibleNames() map[string]bool {
-	names := map[string]bool{deviceTableFile: true, nameTableFile: true, hostTableFile: true}
-	for _, f := range t.rows {
-		names[definitionFile(t.release.primary(f))] = true
+// generates reports whether some choice of arguments writes a file of this name.
+func (t *tables) generates(name string) bool {
+	for row := range t.ids {
+		if strings.HasPrefix(name, headerName(t.rows[row][fieldColl])) && name == definitionFile(&t.rows[t.primary(row)]) {
+			return true
+		}
 	}
-	for _, file := range mscclKernels() {
-		names[file.name] = true
-	}
-	return names
+	return name == deviceTableFile || name == nameTableFile || name == hostTableFile ||
+		slices.ContainsFunc(mscclKernels(), func(f sourceFile) bool { return f.name == name })
 }

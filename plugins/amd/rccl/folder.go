@@ -2,11 +2,14 @@ package rccl
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
 )
 
 // changes is what updateFolder did.
@@ -16,9 +19,9 @@ type changes struct {
 }
 
 // updateFolder makes dir hold files. It leaves a file that is already right
-// untouched, so that make does not rebuild it, and removes only the names in
-// ours. What can be foreseen to fail does so before the first change.
-func updateFolder(dir string, files []sourceFile, ours map[string]bool) (changes, error) {
+// untouched, so that make does not rebuild it, and removes only files that
+// are ours. What can be foreseen to fail does so before the first change.
+func updateFolder(dir string, files []sourceFile, ours func(name string) bool) (changes, error) {
 	var c changes
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -37,18 +40,18 @@ func updateFolder(dir string, files []sourceFile, ours map[string]bool) (changes
 		}
 	}
 
-	var buffer []byte
+	var text, buffer []byte
 	for _, file := range files {
 		path, entry := filepath.Join(dir, file.name), present[file.name]
 		delete(present, file.name)
-		switch {
+		switch text = file.render(text[:0]); {
 		case entry == nil:
-			err = os.WriteFile(path, file.text, 0o666)
-		case entry.Type().IsRegular() && holds(path, file.text, &buffer):
+			err = create(path, text)
+		case entry.Type().IsRegular() && holds(path, text, &buffer):
 			c.unchanged++
 			continue
 		default:
-			err = replace(path, file.text)
+			err = replace(path, text)
 		}
 		if err != nil {
 			return c, err
@@ -59,7 +62,7 @@ func updateFolder(dir string, files []sourceFile, ours map[string]bool) (changes
 	for _, entry := range entries {
 		switch name := entry.Name(); {
 		case present[name] == nil || entry.IsDir():
-		case ours[name]:
+		case ours(name):
 			if err := os.Remove(filepath.Join(dir, name)); err != nil {
 				return c, err
 			}
@@ -72,18 +75,31 @@ func updateFolder(dir string, files []sourceFile, ours map[string]bool) (changes
 }
 
 // holds reports whether the file at path has exactly this text. A short read only
-// costs a needless rewrite.
+// costs a needless rewrite. It does without os.File, which would double the system calls.
 func holds(path string, text []byte, buffer *[]byte) bool {
-	f, err := os.Open(path)
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
-	defer f.Close()
-	if len(*buffer) <= len(text) {
-		*buffer = make([]byte, len(text)+1)
+	defer syscall.Close(fd)
+	*buffer = slices.Grow((*buffer)[:0], len(text)+1)[:len(text)+1]
+	n, err := syscall.Read(fd, *buffer)
+	return err == nil && bytes.Equal((*buffer)[:n], text)
+}
+
+// create writes a new file, with as few system calls.
+func create(path string, text []byte) error {
+	fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CREAT|syscall.O_TRUNC|syscall.O_CLOEXEC, 0o666)
+	if err != nil {
+		return &fs.PathError{Op: "create", Path: path, Err: err}
 	}
-	n, _ := f.Read(*buffer)
-	return bytes.Equal((*buffer)[:n], text)
+	for n := 0; len(text) > 0 && err == nil; text = text[max(0, n):] {
+		n, err = syscall.Write(fd, text)
+	}
+	if err = cmp.Or(err, syscall.Close(fd)); err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
 }
 
 // replace writes a new file rather than into the old, which may be a link to one
@@ -92,5 +108,5 @@ func replace(path string, text []byte) error {
 	if err := os.Remove(path); err != nil {
 		return err
 	}
-	return os.WriteFile(path, text, 0o666)
+	return create(path, text)
 }

@@ -179,23 +179,39 @@ func (s *selection) addLLTwins() {
 	s.note("added the LL twin of each LL128 function: GPUs without LL128 link against it")
 }
 
-// built returns the set of functions that the chosen rows have compiled.
-func (s *selection) built() map[function]bool {
-	built := make(map[function]bool, len(s.rows))
-	for i, f := range s.rows {
-		if s.chosen[i] {
-			built[s.release.primary(f)] = true
+// primary returns the position of the row whose function serves row i. That is
+// row i or a close neighbour, since the two differ only in their last fields.
+func (s *selection) primary(i int) int {
+	want := s.release.primary(s.rows[i])
+	if s.rows[i] == want {
+		return i
+	}
+	from := max(0, i-1)
+	return from + slices.Index(s.rows[from:], want)
+}
+
+// built says, row by row, whether its own function is compiled.
+func (s *selection) built() []bool {
+	built := make([]bool, len(s.rows))
+	for i, chosen := range s.chosen {
+		if chosen {
+			built[s.primary(i)] = true
 		}
 	}
 	return built
+}
+
+// functions counts those that are compiled.
+func (s *selection) functions() int {
+	return len(slices.DeleteFunc(s.built(), func(built bool) bool { return !built }))
 }
 
 // leftOut returns the rows that no compiled function serves.
 func (s *selection) leftOut() *selection {
 	built := s.built()
 	rest := &selection{release: s.release, rows: s.rows, chosen: make([]bool, len(s.rows))}
-	for i, f := range s.rows {
-		rest.chosen[i] = !built[s.release.primary(f)]
+	for i := range s.rows {
+		rest.chosen[i] = !built[s.primary(i)]
 	}
 	return rest
 }

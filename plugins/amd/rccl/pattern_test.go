@@ -162,7 +162,7 @@ func FuzzPattern(f *testing.F) {
 	f.Add("Reduce/AllReduce TREE|*||")
 	r, _ := findRelease(generatedRelease)
 	f.Fuzz(func(t *testing.T, pattern string) {
-		if s, err := parsePattern(r, pattern); err == nil && len(s.built()) == 0 {
+		if s, err := parsePattern(r, pattern); err == nil && s.functions() == 0 {
 			t.Fatal("accepted, but builds nothing")
 		}
 	})
@@ -176,7 +176,7 @@ func FuzzLog(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if s, err := derive(r, u.needs(), pins{}); err == nil && (len(s.built()) == 0) != (len(u.calls) == 0) {
+		if s, err := derive(r, u.needs(), pins{}); err == nil && (s.functions() == 0) != (len(u.calls) == 0) {
 			t.Fatalf("calls %v give %q", u.calls, s)
 		}
 	})

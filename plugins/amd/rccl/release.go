@@ -134,7 +134,8 @@ func (r *release) value(field int, word string) (string, error) {
 // rows returns every combination that RCCL can be asked for, ordered by unroll
 // factor and then as ncclDevFuncId counts them.
 func (r *release) rows() []function {
-	rows := make([]function, 0, 2048)
+	const usual = 1312 // those of ROCm 6.4
+	rows := make([]function, 0, usual)
 	var f function
 	var fill func(field int)
 	fill = func(field int) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gpuagent/gpuagent/internal/apptest"
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
 )
@@ -73,7 +75,7 @@ func TestUnderSrun(t *testing.T) {
 	pretendGPUs(t, 4)
 	devices := t.TempDir()
 	for i := range 4 {
-		apptest.File(t, devices, fmt.Sprint("gpu", i), "")
+		must(t, unix.Mknod(fmt.Sprint(devices, "/gpu", i), unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3)))) // /dev/null
 	}
 	c := startSlurm(t, "Gres=gpu:4", "", "Name=gpu File="+devices+"/gpu[0-3]\n")
 	const batch = "sbatch -Q -W -o DIR/out -e DIR/err %s --wrap '%s'; cat DIR/out; cat DIR/err >&2"
@@ -92,7 +94,7 @@ func TestUnderSrun(t *testing.T) {
 		{command: "srun -n 2 --gres gpu:2 --gpu-bind single:2 RUN", want: []string{"0 cpus=0 gpus=0", "1 cpus=1 gpus=0"}, warning: "2 tasks share this GPU"},
 		{command: "srun -n 2 --gres gpu:2 --gpu-bind none RUN", want: []string{"0 cpus=0 gpus=0", "1 cpus=1 gpus=1"}, warning: "allocated 2 GPUs, but 4 are visible"},
 		{command: "srun -n 2 RUN", want: []string{"0 cpus=0 gpus=", "1 cpus=1 gpus="}, warning: "has no GPUs"},
-		{command: "GPUAGENT_RUN__SLURM_MANAGES_GPUS=false srun -n 2 RUN", want: []string{"0 cpus=0 gpus=0", "1 cpus=1 gpus=1"}},
+		{command: "echo run: {slurm_manages_gpus: no} >DIR/c; GPUAGENT_CONFIG=DIR/c srun -n 2 RUN", want: []string{"0 cpus=0 gpus=0", "1 cpus=1 gpus=1"}},
 		{command: "srun -n 2 --gres gpu:4 $(gpuagent plan -n 2 --gpu 1,3 --format srun) PROBE", want: []string{
 			"0 cpus=0 gpus=1 cuda ordinal", "1 cpus=1 gpus=3 cuda ordinal"}},
 		{command: fmt.Sprintf(batch, "-n 2 --gres gpu:2", "RUN"), want: []string{"0 cpus=0-1 gpus=0,1"}},

@@ -88,7 +88,7 @@ func background(t testing.TB, cmd *exec.Cmd) {
 		_ = cmd.Wait()
 		_ = log.Close()
 		if said, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("%s said:\n%s", cmd.Args[0], said[max(0, len(said)-3000):])
+			t.Logf("%s said:\n%s", cmd.Args[0], said[max(0, len(said)-800):])
 		}
 	})
 }

@@ -106,8 +106,8 @@ type Allocation struct {
 }
 
 // SlurmGPUs returns the job's allocation, or nil outside Slurm. visible is the
-// number of GPUs that the rank's environment allows.
-func SlurmGPUs(env core.Env, rank Rank, visible int) (*Allocation, error) {
+// number of GPUs that the rank's environment allows, and listed says that it has a list.
+func SlurmGPUs(env core.Env, rank Rank, visible int, listed bool) (*Allocation, error) {
 	if firstSet(env, []string{"SLURM_JOB_ID", "SLURM_JOBID", gpusOnNode}) == "" {
 		return nil, nil
 	}
@@ -130,6 +130,7 @@ func SlurmGPUs(env core.Env, rank Rank, visible int) (*Allocation, error) {
 			a.TasksPerGPU, _ = strconv.Atoi(tasks)
 		}
 	}
-	a.PerTask = bound || visible < a.GPUs
+	// With no list, as under Flags=no_gpu_env, a binding has reached no task.
+	a.PerTask = bound && listed || visible < a.GPUs
 	return &a, nil
 }

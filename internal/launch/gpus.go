@@ -48,7 +48,7 @@ func (s *planning) findGPUs(ctx context.Context) error {
 	if s.SlurmIgnoresGPUs {
 		return nil
 	}
-	allocation, err := job.SlurmGPUs(s.Env, s.rank, len(s.gpus.devices))
+	allocation, err := job.SlurmGPUs(s.Env, s.rank, len(s.gpus.devices), s.gpus.limited)
 	if allocation != nil && len(s.gpus.devices) > 0 {
 		s.applySlurm(*allocation)
 	}

@@ -91,7 +91,7 @@ func lookUp(t reflect.Type, written string) (key string, member reflect.Type, is
 
 func fieldByKey(t reflect.Type, key string) (reflect.StructField, bool) {
 	for field := range t.Fields() {
-		if key != "-" && field.Tag.Get("key") == key {
+		if key != "-" && key != "" && field.Tag.Get("key") == key {
 			return field, true
 		}
 	}
@@ -107,7 +107,7 @@ func keysOf(t reflect.Type) []string {
 	}
 	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if key := field.Tag.Get("key"); key != "-" {
+			if key := field.Tag.Get("key"); key != "-" && key != "" {
 				keys = append(keys, key)
 			}
 		}

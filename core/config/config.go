@@ -20,8 +20,8 @@ type Config struct {
 
 	// Owners are TrustedOwners, looked up.
 	Owners trust.Owners `key:"-"`
-	// Values lists every setting with its source, sorted by key.
-	Values []Value `key:"-"`
+	// set lists the settings that some source gave.
+	set []Value
 	// Problems are the settings that were refused, and left out. A command
 	// must fail on those that concern it.
 	Problems []*Problem `key:"-"`
@@ -121,10 +121,10 @@ type Check struct {
 // Disabled reports whether an "enabled" key says no.
 func Disabled(enabled *bool) bool { return enabled != nil && !*enabled }
 
-func defaults() tree {
-	return tree{
-		"plugin_dirs": []any{"/usr/lib/gpuagent/plugins", "/etc/gpuagent/plugins"},
-		"log":         tree{"level": "warn", "json": false},
-		"run":         tree{"smt": true, "memory": "preferred", "strict": false, "slurm_manages_gpus": true},
+func defaults() *Config {
+	return &Config{
+		PluginDirs: []string{"/usr/lib/gpuagent/plugins", "/etc/gpuagent/plugins"},
+		Log:        Log{Level: "warn"},
+		Run:        Run{SMT: true, Memory: core.MemoryPreferred, SlurmManagesGPUs: true},
 	}
 }

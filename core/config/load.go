@@ -52,7 +52,6 @@ type Value struct {
 // a wrong key or value is left out, and listed in [Config.Problems].
 func Load(src Sources) (*Config, error) {
 	l := loader{merged: koanf.New(delimiter), sources: map[string]string{}}
-	l.add("default", defaults())
 	// The environment is applied late, but vouches for files from the start.
 	envOwners, err := trust.ParseOwners(strings.FieldsFunc(src.Env[envPrefix+"TRUSTED_OWNERS"], isListSeparator))
 	if err != nil {
@@ -132,7 +131,13 @@ func (l *loader) owners() (trust.Owners, error) {
 }
 
 func (l *loader) finish() (*Config, error) {
-	cfg := &Config{}
+	cfg := defaults()
+	if cfg.Problems = l.problems; len(l.sources) == 0 {
+		return cfg, nil
+	}
+	if l.merged.Exists("plugin_dirs") {
+		cfg.PluginDirs = nil // a list is replaced, not overlaid
+	}
 	err := l.merged.UnmarshalWithConf("", cfg, koanf.UnmarshalConf{Tag: "key", DecoderConfig: &mapstructure.DecoderConfig{
 		Result: cfg, ErrorUnused: true,
 		DecodeHook: mapstructure.ComposeDecodeHookFunc(mapstructure.TextUnmarshallerHookFunc(), settingsHook),
@@ -143,18 +148,38 @@ func (l *loader) finish() (*Config, error) {
 	if cfg.Owners, err = l.owners(); err != nil {
 		return nil, err
 	}
-	cfg.Problems = l.problems
 	for _, key := range l.merged.Keys() {
 		value, _ := json.Marshal(l.merged.Get(key)) // the checker let only JSON's types through
-		cfg.Values = append(cfg.Values, Value{strings.ReplaceAll(key, delimiter, "."), value, l.sources[key]})
+		cfg.set = append(cfg.set, Value{strings.ReplaceAll(key, delimiter, "."), value, l.sources[key]})
 	}
 	return cfg, nil
+}
+
+// Values returns every setting with its source, sorted by key.
+func (c *Config) Values() []Value {
+	values := appendDefaults(slices.Clone(c.set), "", reflect.ValueOf(*c))
+	slices.SortFunc(values, func(a, b Value) int { return cmp.Compare(a.Key, b.Key) })
+	return values
+}
+
+func appendDefaults(values []Value, prefix string, section reflect.Value) []Value {
+	for field, v := range section.Fields() {
+		switch key := field.Tag.Get("key"); {
+		case key == "" || key == "-" || v.Kind() == reflect.Map:
+		case v.Kind() == reflect.Struct:
+			values = appendDefaults(values, prefix+key+".", v)
+		case !slices.ContainsFunc(values, func(set Value) bool { return set.Key == prefix+key }):
+			text, _ := json.Marshal(v.Interface())
+			values = append(values, Value{prefix + key, text, "default"})
+		}
+	}
+	return values
 }
 
 // SourceOf returns where the key, or one below it, was set.
 func (c *Config) SourceOf(key ...string) string {
 	dotted := strings.Join(key, ".")
-	for _, v := range c.Values {
+	for _, v := range c.set {
 		if v.Key == dotted || strings.HasPrefix(v.Key, dotted+".") {
 			return v.Source
 		}

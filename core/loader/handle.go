@@ -65,9 +65,6 @@ func (e *TimeoutError) Error() string {
 
 // Manifest returns the plugin's description, starting the plugin if need be.
 func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
-	if h.builtin != nil {
-		return core.ManifestOf(h.builtin), nil
-	}
 	h.describing.Lock()
 	defer h.describing.Unlock()
 	if h.manifest != nil {
@@ -97,7 +94,7 @@ func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
 // Describe returns what is known without starting the plugin: a built-in one's manifest, or just the name.
 func (h *Handle) Describe() core.Manifest {
 	if h.builtin != nil {
-		return core.ManifestOf(h.builtin)
+		return *h.manifest
 	}
 	return core.Manifest{Name: h.Name}
 }
@@ -108,7 +105,7 @@ func (h *Handle) Installed() bool { return !errors.Is(h.fault, ErrNotInstalled) 
 // Discover implements [core.Vendor].
 func (h *Handle) Discover(ctx context.Context, host core.Host, req core.DiscoverRequest) (core.Inventory, error) {
 	req.Settings = h.Config.Settings
-	return invoke[core.Inventory](ctx, h, wire.Discover, h.timeout(launchTimeout), wire.Request{Method: wire.Discover, Params: req, Host: host})
+	return perRank[core.Inventory](ctx, h, wire.Request{Method: wire.Discover, Params: req, Host: host})
 }
 
 // Read implements [core.Vendor].
@@ -120,13 +117,13 @@ func (h *Handle) Read(ctx context.Context, host core.Host, req core.ReadRequest)
 // Pool implements [core.Launcher].
 func (h *Handle) Pool(ctx context.Context, host core.Host, req core.PoolRequest) (core.Pool, error) {
 	req.Settings = h.Config.Settings
-	return invoke[core.Pool](ctx, h, wire.Pool, h.timeout(launchTimeout), wire.Request{Method: wire.Pool, Params: req, Host: host})
+	return perRank[core.Pool](ctx, h, wire.Request{Method: wire.Pool, Params: req, Host: host})
 }
 
 // Confine implements [core.Launcher].
 func (h *Handle) Confine(ctx context.Context, host core.Host, req core.ConfineRequest) (core.Confinement, error) {
 	req.Settings = h.Config.Settings
-	return invoke[core.Confinement](ctx, h, wire.Confine, h.timeout(launchTimeout), wire.Request{Method: wire.Confine, Params: req, Host: host})
+	return perRank[core.Confinement](ctx, h, wire.Request{Method: wire.Confine, Params: req, Host: host})
 }
 
 // Check implements [core.Checker].
@@ -156,6 +153,20 @@ func (h *Handle) timeout(fallback time.Duration) time.Duration {
 }
 
 func (h *Handle) blame(err error) error { return fmt.Errorf("plugin %s: %w", h.Name, err) }
+
+// perRank makes one of the calls that every rank waits for. Code that is built
+// in gets a deadline only if the config asks: the goroutine and timer for one
+// would start threads, which is a tenth of `run`'s time.
+func perRank[R any](ctx context.Context, h *Handle, req wire.Request) (R, error) {
+	if h.Mode != config.Builtin || h.fault != nil || h.Config.Timeout > 0 {
+		return invoke[R](ctx, h, req.Method, h.timeout(launchTimeout), req)
+	}
+	result, err := direct[R](ctx, h, req, core.Needs{})
+	if err != nil {
+		err = h.blame(err)
+	}
+	return result, err
+}
 
 func invoke[R any](ctx context.Context, h *Handle, probe string, timeout time.Duration, req wire.Request) (result R, err error) {
 	m, err := h.Manifest(ctx)

@@ -54,7 +54,12 @@ type Loader struct {
 func New(opts Options) *Loader {
 	l := &Loader{opts: opts}
 	for _, p := range opts.Builtins {
-		l.known = append(l.known, l.newHandle(p.Describe().Name, p))
+		m := core.ManifestOf(p)
+		h := l.newHandle(m.Name, p)
+		if h.builtin != nil {
+			h.manifest = &m
+		}
+		l.known = append(l.known, h)
 	}
 	for _, name := range slices.Sorted(maps.Keys(opts.Config.Plugins)) {
 		if byName(l.known, name) == nil {

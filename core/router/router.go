@@ -117,7 +117,7 @@ func askAll[T any](ctx context.Context, r *Router, route config.Route, ask func(
 	answers := make([]answer[T], len(handles))
 	var all sync.WaitGroup
 	for i, h := range handles {
-		all.Go(func() {
+		askOne := func() {
 			_, serves, err := r.Serves(ctx, route, h)
 			if serves {
 				answers[i].value, err = ask(h)
@@ -125,7 +125,13 @@ func askAll[T any](ctx context.Context, r *Router, route config.Route, ask func(
 			if answers[i].err = err; serves || err != nil {
 				answers[i].from = h
 			}
-		})
+		}
+		// Built-in code answers a rank sooner than a thread could start.
+		if h.Mode == config.Builtin && route != config.RouteReadings {
+			askOne()
+		} else {
+			all.Go(askOne)
+		}
 	}
 	all.Wait()
 	return slices.DeleteFunc(answers, func(a answer[T]) bool { return a.from == nil }), nil

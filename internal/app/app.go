@@ -113,38 +113,23 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 		return nil, err
 	}
 	// Discovery serves every asker, so it runs under ctx, not under the first one's deadline.
-	var node *core.Node
-	var discoverErr error
-	done := make(chan struct{})
-	start := sync.OnceFunc(func() {
+	discover := sync.OnceValues(func() (*core.Node, error) { return source.Discover(ctx, a.Router, bool(detail)) })
+	return machine.WithNode(source, func(asker context.Context) (*core.Node, error) {
+		if asker.Done() == nil {
+			return discover()
+		}
+		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			node, discoverErr = source.Discover(ctx, a.Router, bool(detail))
+			_, _ = discover()
 		}()
-	})
-	return machine.WithNode(withSelf{source, a.configFile}, func(asker context.Context) (*core.Node, error) {
-		start()
 		select {
 		case <-done:
-			return node, discoverErr
+			return discover()
 		case <-asker.Done():
 			return nil, asker.Err()
 		}
 	}), nil
-}
-
-// withSelf gives [core.Self] its meaning.
-type withSelf struct {
-	machine.Machine
-	configFile string
-}
-
-func (m withSelf) Output(ctx context.Context, argv ...string) (core.Output, error) {
-	if len(argv) > 0 && argv[0] == core.Self && m.Origin().Live() {
-		// Not the executable's path, whose name may be a drop-in's.
-		argv = append([]string{"/proc/self/exe", "--node=", "--config=" + m.configFile, "--log-level=off"}, argv[1:]...)
-	}
-	return m.Machine.Output(ctx, argv...)
 }
 
 // Planner returns a planner for the job that this process is in.

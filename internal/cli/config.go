@@ -38,10 +38,10 @@ func (c *cli) showConfig(ctx context.Context, asJSON bool) error {
 		err = render.JSON(c.stdout, struct {
 			Schema int            `json:"schema"`
 			Values []config.Value `json:"values"`
-		}{core.Schema, c.app.Config.Values})
+		}{core.Schema, c.app.Config.Values()})
 	} else {
 		table := render.NewTable(c.style(), "KEY", "VALUE", "SOURCE")
-		for _, v := range c.app.Config.Values {
+		for _, v := range c.app.Config.Values() {
 			table.Row(v.Key, string(v.Value), v.Source)
 		}
 		err = table.Print(c.stdout)

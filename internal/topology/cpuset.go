@@ -16,16 +16,10 @@ type cpuset struct{ cpus, mems *core.IDSet }
 
 func readCpuset(ctx context.Context, files core.Files) (cpuset, error) {
 	var limits cpuset
-	mounts, err := sysfs.Mounts(ctx, files)
-	if err != nil && !sysfs.Absent(err) {
-		return limits, err
-	}
 	self := sysfs.At(ctx, files, "/proc/self")
-	v1, v2 := cgroupPaths(self)
-	// Where both versions are mounted, the controller belongs to version 1.
-	folders := foldersOf(mounts, v1, func(m sysfs.Mount) bool { return m.Type == "cpuset" || m.Type == "cgroup" && m.Has("cpuset") })
-	if len(folders) == 0 {
-		folders = foldersOf(mounts, v2, func(m sysfs.Mount) bool { return m.Type == "cgroup2" })
+	folders, err := cgroupFolders(ctx, files, self)
+	if err != nil {
+		return limits, err
 	}
 	if limits.cpus, err = nearestLimit(ctx, files, folders, "cpus"); err != nil {
 		return limits, err
@@ -41,11 +35,36 @@ func readCpuset(ctx context.Context, files core.Files) (cpuset, error) {
 	return limits, nil
 }
 
+// cgroupFolders returns the folder of this process's cpuset, and those above it.
+func cgroupFolders(ctx context.Context, files core.Files, self sysfs.Dir) ([]string, error) {
+	v1, v2 := cgroupPaths(self)
+	// Try the usual places first: a Kubernetes node's mount table has thousands of lines.
+	mount, cgroup, file := "/sys/fs/cgroup", v2, "cpuset.cpus.effective"
+	if v1 != "" {
+		mount, cgroup, file = "/sys/fs/cgroup/cpuset", v1, "cpuset.effective_cpus"
+	}
+	if cgroup != "" && !strings.Contains(cgroup, "/..") && sysfs.At(ctx, files, mount, cgroup).Exists(file) {
+		return []string{path.Join(mount, cgroup)}, nil
+	}
+	mounts, err := sysfs.Mounts(ctx, files)
+	if err != nil && !sysfs.Absent(err) {
+		return nil, err
+	}
+	// Where both versions are mounted, the controller belongs to version 1.
+	folders := foldersOf(mounts, v1, func(m sysfs.Mount) bool { return m.Type == "cpuset" || m.Type == "cgroup" && m.Has("cpuset") })
+	if len(folders) == 0 {
+		folders = foldersOf(mounts, v2, func(m sysfs.Mount) bool { return m.Type == "cgroup2" })
+	}
+	return folders, nil
+}
+
 // cgroupPaths returns this process's place in the cpuset hierarchy and in the unified one.
 func cgroupPaths(self sysfs.Dir) (v1, v2 string) {
-	v1, _ = self.Text("cpuset")
-	v2 = v1
-	text, _ := self.Text("cgroup")
+	text, err := self.Text("cgroup")
+	if err != nil {
+		v1, _ = self.Text("cpuset")
+		return v1, v1
+	}
 	for line := range strings.Lines(text) {
 		switch f := strings.SplitN(strings.TrimSpace(line), ":", 3); {
 		case len(f) < 3:

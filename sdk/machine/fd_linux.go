@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,11 @@ import (
 // readFlags keeps a FIFO or a terminal from blocking the open or the read.
 const readFlags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK | unix.O_NOCTTY
 
+type buffer [2 * unix.PathMax]byte
+
+// scratch holds buffers, which on the stack would make every goroutine grow it.
+var scratch = sync.Pool{New: func() any { return new(buffer) }}
+
 func retry[T any](call func() (T, error)) (T, error) {
 	for {
 		if v, err := call(); !errors.Is(err, unix.EINTR) {
@@ -28,7 +34,8 @@ func retry[T any](call func() (T, error)) (T, error) {
 // readAndClose's first read asks for a whole page: binary sysfs files must be read in one call.
 func readAndClose(fd int) ([]byte, error) {
 	defer unix.Close(fd)
-	var page [8192]byte
+	page := scratch.Get().(*buffer)
+	defer scratch.Put(page)
 	var data []byte
 	for {
 		n, err := retry(func() (int, error) { return unix.Read(fd, page[:]) })
@@ -47,7 +54,8 @@ func readAndClose(fd int) ([]byte, error) {
 
 func listAndClose(fd int) ([]string, error) {
 	defer unix.Close(fd)
-	var buf [8192]byte
+	buf := scratch.Get().(*buffer)
+	defer scratch.Put(buf)
 	var names []string
 	for {
 		n, err := retry(func() (int, error) { return unix.ReadDirent(fd, buf[:]) })
@@ -63,7 +71,8 @@ func listAndClose(fd int) ([]string, error) {
 }
 
 func readlinkAt(dirfd int, name string) (string, error) {
-	var buf [unix.PathMax]byte
+	buf := scratch.Get().(*buffer)
+	defer scratch.Put(buf)
 	n, err := retry(func() (int, error) { return unix.Readlinkat(dirfd, name, buf[:]) })
 	if err != nil {
 		return "", err

@@ -183,11 +183,14 @@ func TestNVMLAnswersWhatOnlyItKnows(t *testing.T) {
 	}
 	m.run("GPUAGENT_NODE= -t 0 CMD").Fails(1, "gpuagent-nvml is not installed")
 
-	plan := apptest.JSON[core.Plan](builds.Run(t, withNVML(t, nvmlLibrary(t, "-DMIG"))+"gpuagent plan -n 2 --share mig --json").OK())
+	env = withNVML(t, nvmlLibrary(t, "-DMIG"))
+	plan := apptest.JSON[core.Plan](builds.Run(t, env+"gpuagent plan -n 2 --share mig --json").OK())
 	for rank, want := range []string{"MIG-00000010", "MIG-00000012"} {
 		if got := plan.Ranks[rank]; !strings.HasPrefix(got.Env["CUDA_VISIBLE_DEVICES"], want) || !slices.Equal(got.GPUs, []int{1}) {
 			t.Errorf("rank %d: %+v", rank, got)
 		}
+		builds.Run(t, env+fmt.Sprintf("gpuagent run --gpu 1 --slot %d/2 --share mig printenv CUDA_VISIBLE_DEVICES", rank)).
+			OK().Prints(want).Lacks(",", "take turns")
 	}
 }
 

@@ -135,8 +135,14 @@ func placeSlot(pool *pool, job Job, opts core.LaunchOptions, chosen []core.Devic
 	switch {
 	case slot.Index < 0 || slot.Index >= slot.Count || slot.Count*max(1, len(job.Devices)) > MaxRanks:
 		return nil, fmt.Errorf("slot %d/%d: want I/N with I from 0 to N-1, and at most %d slots on the node", slot.Index, slot.Count, MaxRanks)
-	case len(chosen) > 1 || opts.GPUsPerRank > 1:
+	case slices.ContainsFunc(chosen, func(d core.Device) bool { return d.GPU != chosen[0].GPU }) || opts.GPUsPerRank > 1,
+		len(chosen) > 1 && chosen[0].GPU == core.UnknownGPU:
 		return nil, errors.New("a slot is a part of one GPU: name that with --gpu")
+	case len(chosen) > 1:
+		// The GPU is in pieces already, such as MIG devices. Slots take them in turn.
+		pieces := len(chosen)
+		chosen = chosen[slot.Index%pieces:][:1]
+		slot = core.Slot{Index: slot.Index / pieces, Count: (slot.Count + pieces - 1) / pieces}
 	}
 	rank := slot.Index
 	if len(chosen) == 1 {

@@ -116,6 +116,17 @@ func TestTheAgentJudgesRecentThrottling(t *testing.T) {
 	}
 }
 
+func TestTicksThatHaveWrappedRaiseNoAlarm(t *testing.T) {
+	const uptimeHighAt = 36
+	tree := exampleNode(t, "mi300x-cpx")
+	poke(t, tree, uptimeHighAt, 1_000_001) // 2^32 ms and a little, in units of 2^32 ns
+	poke(t, tree, ticksAt, 4000)
+	poke(t, tree, heatAt, 60_000)
+	if got := remarkable(runCheck(t, tree, core.CheckRequest{Check: "amd.throttling"})); got != "" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestRealCaptures(t *testing.T) {
 	for _, test := range []struct{ tree, check, want string }{
 		{"mi300x-cpx", "amd.partitions", "warn 0000:e5:00.0: has only 7 of its 8 partitions"},

@@ -15,6 +15,9 @@ import (
 // migPool replaces each GPU that the environment allows with its MIG devices.
 func migPool(ctx context.Context, host core.Host, gpus []core.GPU, allowed core.Pool) (core.Pool, error) {
 	listed, err := inventory.FromSMI(ctx, host)
+	if errors.Is(err, core.ErrUnavailable) {
+		return core.Pool{}, fmt.Errorf("--share mig: the MIG devices are %w", core.ErrUnavailable)
+	}
 	if err != nil {
 		var dropErr error
 		if listed, dropErr = inventory.FromDrop(ctx, host); dropErr != nil {

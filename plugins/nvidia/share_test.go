@@ -114,6 +114,7 @@ func TestMIGDevicesAsThePool(t *testing.T) {
 		{nil, "", "--share mig: only nvidia-smi"},
 	} {
 		host, env := plugintest.NewHost(t, pairOf(h100), nvidia.Plugin{}), core.Env{}
+		host.Live = true
 		if host.Helpers = test.helpers; test.visible != "" {
 			env["CUDA_VISIBLE_DEVICES"] = test.visible
 		}

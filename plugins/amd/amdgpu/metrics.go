@@ -141,9 +141,11 @@ func (c *Card) readThrottling(t *gpumetrics.Table) Residency {
 			residency.Limited[limit+"_residency_acc"] = *n
 		}
 	}
-	// After 49 days the ticks have wrapped, and only differences mean anything.
-	if nanos := t.Value("system_clock_counter"); nanos == nil || *nanos/1e6 < 1<<32 {
-		r.ThrottledPercent = residency.Percent()
+	// The ticks wrap every 49 days. Of the residencies, only that of power gets as far.
+	sinceBoot, wraps := residency, uint64(*cmp.Or(t.Value("system_clock_counter"), new(0.0))/1e6)>>32
+	sinceBoot.Ticks += wraps << 32
+	if r.ThrottledPercent = sinceBoot.Percent(); wraps > 0 {
+		delete(r.ThrottledPercent, core.ThrottlePower)
 	}
 	return residency
 }

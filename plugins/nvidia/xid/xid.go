@@ -32,7 +32,7 @@ type Event struct {
 	Code int
 	// Instance is the MIG instance, as the driver writes it.
 	Instance string
-	// Process is "NAME (PID 7)" if the driver names one. It may be a bystander.
+	// Process is "NAME (PID 7)" or "PID 7" if the driver names one. It may be a bystander.
 	Process string
 	Text    string
 }
@@ -67,7 +67,9 @@ func (p *Parser) Parse(text string) Event {
 		e.PCI, _ = pci.ParseAddress(match[2])
 		e.Code, _ = strconv.Atoi(match[4])
 		if pid := match[5]; pid != "" && !strings.Contains(pid, "unknown") {
-			e.Process = strings.TrimSpace(match[6] + " (PID " + pid + ")")
+			if e.Process = "PID " + pid; match[6] != "" {
+				e.Process = match[6] + " (" + e.Process + ")"
+			}
 		}
 		return e
 	}

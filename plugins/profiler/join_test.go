@@ -69,12 +69,14 @@ func TestJoinMatchesByKeyAndSaysWhatDidNot(t *testing.T) {
 func TestJoinPairsRanksByGPUAndDispatchesByID(t *testing.T) {
 	dir := folder(t,
 		"pmc_perf_0.csv", passHeader+",A\n1,0,7,64,k,9007199254740993,9007199254740993,1\n2,0,7,64,k,1,2,2\n1,1,8,64,k,1,2,3\n",
-		"pmc_perf_1.csv", passHeader+",B\n1,1,5,64,k,1,2,30\n2,0,6,64,k,1,2,20\n1,0,6,64,k,9007199254740997,9007199254740997,10\n")
+		"pmc_perf_1.csv", passHeader+",C,A,B\n1,1,5,64,k,1,2,6,9,30\n2,0,6,64,k,1,2,5,9,20\n1,0,6,64,k,9007199254740997,9007199254740997,4,9,10\n")
 	if r := profile(t, "join", dir).ok(t); r.stderr != "" {
 		t.Errorf("warnings: %s", r.stderr)
 	}
 	got := load(t, dir, "pmc_perf.csv")
+	got.is(t, "A", "1 2 3")
 	got.is(t, "B", "10 20 30")
+	got.is(t, "C", "4 5 6")
 	got.is(t, "Start_Timestamp", "9007199254740995 1 1")
 }
 

@@ -4,7 +4,8 @@ usage: rivals.py {polars,duckdb}-{flatten,convert} IN OUT
        rivals.py original-flatten IN OUT PATH/TO/omniperf_utils.py
 
 Each job is the fastest of the forms that were tried, and is spared what
-gpuagent must do: it is told the number of XCDs, and it validates nothing.
+gpuagent must do: it is told the number of XCDs, may rely on the order of the
+rows, and validates nothing.
 """
 
 import csv
@@ -52,11 +53,10 @@ def duckdb_flatten(source, target):
     import duckdb
 
     identity, widened = flatten_columns(source)
-    columns = [f'any_value("{c}") "{c}"' for c in identity]
-    columns += [f'any_value("{name}") FILTER (XCC_Index = {xcd})::BIGINT "{new}"' for name, xcd, new in widened]
-    duckdb.sql(
-        f"COPY (SELECT {','.join(columns)} FROM read_csv('{source}') GROUP BY PID, Dispatch_ID) TO '{target}'"
-    )
+    columns = [f'x0."{c}"' for c in identity] + [f'x{xcd}."{name}"::BIGINT "{new}"' for name, xcd, new in widened]
+    parts = [f"(FROM rows WHERE XCC_Index = {xcd}) x{xcd}" for xcd in range(XCDS)]
+    duckdb.sql(f"CREATE TABLE rows AS FROM read_csv('{source}')")
+    duckdb.sql(f"COPY (SELECT {','.join(columns)} FROM {' POSITIONAL JOIN '.join(parts)}) TO '{target}'")
 
 
 def polars_convert(source, target):

@@ -166,9 +166,7 @@ func (g group) String() string {
 
 func (j *joiner) write(ctx context.Context, target string) error {
 	joined := j.joinedOutput(target)
-	for _, taken := range joined.cells {
-		j.result.Counters = append(j.result.Counters, taken.name)
-	}
+	j.result.Counters = joined.names
 	if own, found := Find(filepath.Dir(j.passes[0].file.Path), "pmc_perf"); found && sameFile(own, target) {
 		if err := checkNothingLost(target, j.result.Counters); err != nil {
 			return err
@@ -217,7 +215,7 @@ func (j *joiner) commit(outputs []*output) error {
 	}
 	for _, out := range outputs {
 		if out.replaces {
-			if !out.changed && len(out.from.places) == len(j.order) {
+			if !out.changed {
 				continue
 			}
 			kept, err := keepOriginal(out.path)

@@ -11,27 +11,44 @@ import (
 	"github.com/gpuagent/gpuagent/plugins/profiler/internal/safefile"
 )
 
-// cell is a counter column of a pass, and its name in an output.
-type cell struct {
+// share is what an output takes of a pass's counters.
+type share struct {
 	pass *pass
-	at   int
-	name string
+	// skip lists, rising, the positions among them that it leaves out.
+	skip []int
+}
+
+func (s share) appendTo(dst []byte) []byte {
+	rest, position := s.pass.values, 0
+	for _, skipped := range s.skip {
+		for ; position <= skipped; position++ {
+			size := 1
+			for size < len(rest) && rest[size] != ',' {
+				size++
+			}
+			if position < skipped {
+				dst = append(dst, rest[:size]...)
+			}
+			rest = rest[size:]
+		}
+	}
+	return append(dst, rest...)
 }
 
 // output is one file that Join writes from the passes' loaded rows.
 type output struct {
 	sink
-	path  string
-	file  *safefile.File
-	from  *pass // gives the identity columns
-	head  []Column
-	cells []cell
-	timed bool
+	path   string
+	file   *safefile.File
+	from   *pass // gives the identity columns
+	head   []Column
+	shares []share
+	names  []string // of the counters in shares
+	timed  bool
 
 	// replaces says that path is from's own file, and changed that the output
 	// has other rows or times than that.
 	replaces, changed bool
-	lastLine          int
 }
 
 func (j *joiner) newOutput(path string, from *pass, head []Column) *output {
@@ -49,16 +66,19 @@ func (j *joiner) joinedOutput(path string) *output {
 		[]Column{GPUID, GridSize, WorkgroupSize, LDS, Scratch, ArchVGPR, AccumVGPR, SGPR, WaveSize, KernelName})
 	seen := map[string]bool{}
 	for _, p := range j.passes {
-		for _, c := range p.file.Counters {
+		s := share{pass: p}
+		for i, c := range p.file.Counters {
 			name := c.Name
 			if level := Canonical(p.name); name == Accumulator && IsLevel(level) {
 				name = level + AccumSuffix // each such pass accumulates something else
 			}
-			if !seen[name] {
-				seen[name] = true
-				out.cells = append(out.cells, cell{p, c.At, name})
+			if seen[name] {
+				s.skip = append(s.skip, i)
+			} else {
+				seen[name], out.names = true, append(out.names, name)
 			}
 		}
+		out.shares = append(out.shares, s)
 	}
 	return out
 }
@@ -73,8 +93,12 @@ func (j *joiner) alignedOutputs(dir string) []*output {
 			GPUID, QueueID, PID, TID, GridSize, WorkgroupSize, LDS, Scratch, ArchVGPR, AccumVGPR, SGPR, WaveSize, KernelName,
 		})
 		out.replaces = sameFile(out.path, p.file.Path)
+		if out.changed = !p.linesUp(j.order); out.replaces && !out.changed && j.clock == nil {
+			continue
+		}
+		out.shares = []share{{pass: p}}
 		for _, c := range p.file.Counters {
-			out.cells = append(out.cells, cell{p, c.At, c.Name})
+			out.names = append(out.names, c.Name)
 		}
 		outputs = append(outputs, out)
 	}
@@ -91,10 +115,7 @@ func (o *output) create(inputs []*pass) (err error) {
 	if o.file, err = safefile.Create(o.path, protected...); err != nil {
 		return err
 	}
-	var names []string
-	for _, c := range o.cells {
-		names = append(names, c.name)
-	}
+	names := slices.Clone(o.names)
 	if o.timed {
 		names = append(names, Start.String(), End.String())
 	}
@@ -118,10 +139,8 @@ func (o *output) add(id int, t times) (err error) {
 			return err
 		}
 	}
-	for _, c := range o.cells {
-		if o.buf, err = c.pass.row.appendNumber(o.buf, c.at); err != nil {
-			return err
-		}
+	for _, s := range o.shares {
+		o.buf = s.appendTo(o.buf)
 	}
 	if o.timed {
 		for i, c := range [...]Column{Start, End} {
@@ -132,7 +151,6 @@ func (o *output) add(id int, t times) (err error) {
 		}
 	}
 	o.buf = append(o.buf, '\n')
-	o.changed, o.lastLine = o.changed || row.Line < o.lastLine, row.Line
 	return o.flushIfFull()
 }
 

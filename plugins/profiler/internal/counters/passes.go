@@ -111,6 +111,9 @@ type pass struct {
 	row  *Row
 	rows *csvfile.Seeker
 
+	// values holds the loaded row's counters, each after a comma.
+	values []byte
+
 	// places holds the rows group by group; a group's begin at starts[group].
 	places []place
 	starts []int32
@@ -133,13 +136,40 @@ func (p *pass) count(group int32) int32 {
 
 // load reads a dispatch into p.row.
 func (p *pass) load(o occurrence) error {
-	at := p.places[p.starts[o.group]+o.n]
+	at := p.place(o)
 	text, err := p.rows.Row(at.offset)
 	if err != nil {
 		return err
 	}
-	return p.row.Load(text, int(at.line))
+	columns := p.file.Counters
+	if lead := len(p.file.Header) - len(columns); len(columns) > 0 && columns[0].At == lead {
+		if cells, rest, ok := p.row.Lead(text, lead); ok {
+			if p.values, ok = p.row.AppendNumbers(p.values[:0], rest, len(columns)); ok {
+				p.row.Cells, p.row.Line = cells, int(at.line)
+				return nil
+			}
+		}
+	}
+	if err := p.row.Load(text, int(at.line)); err != nil {
+		return err
+	}
+	p.values = p.values[:0]
+	for _, c := range columns {
+		if p.values, err = p.row.appendNumber(p.values, c.At); err != nil {
+			return err
+		}
+	}
+	return nil
 }
+
+// linesUp tells whether the pass's file has just these rows, in this order.
+func (p *pass) linesUp(order []occurrence) bool {
+	return len(order) == len(p.places) && slices.IsSortedFunc(order, func(a, b occurrence) int {
+		return cmp.Compare(p.place(a).line, p.place(b).line)
+	})
+}
+
+func (p *pass) place(o occurrence) place { return p.places[p.starts[o.group]+o.n] }
 
 func openPass(path, scratchDir string) (*pass, error) {
 	f, err := Open(path)

@@ -132,15 +132,16 @@ func (s *Splitter) AppendNumbers(dst, text []byte, want int) ([]byte, bool) {
 	}
 }
 
-// appendWholeNumbers is the hot loop of flatten. It takes cells of the form
-// "123.000000," eight bytes at a time, and stops at the first other one.
+// appendWholeNumbers is the hot loop of flatten and join. It takes cells such as
+// "123.000000,", "123.0," and "123," eight bytes at a time, and stops at the first other one.
 func appendWholeNumbers(dst, text []byte) (out, rest []byte, count int) {
 	const (
 		ones = 0x0101010101010101
-		// ".000000," and "0.000000" as little-endian words.
-		decimals = 0x2c3030303030302e
-		zero     = 0x3030303030302e30
-		window   = 16
+		// ".000000,", ".0," and "0.000000" as little-endian words.
+		decimals  = 0x2c3030303030302e
+		pointZero = 0x2c302e
+		zero      = 0x3030303030302e30
+		window    = 16
 	)
 	out = slices.Grow(dst, len(text)+window)
 	to, from := len(out), 0
@@ -161,10 +162,19 @@ func appendWholeNumbers(dst, text []byte) (out, rest []byte, count int) {
 		// non-digit can carry, and bytes after the first one do not matter.
 		value := word ^ '0'*ones
 		digits := bits.TrailingZeros64((value+0x76*ones|value)&(0x80*ones)) >> 3 & 7
-		if digits == 0 || binary.LittleEndian.Uint64(in[digits:digits+8]) != decimals {
-			break
+		switch after := binary.LittleEndian.Uint64(in[digits : digits+8]); {
+		case digits == 0:
+			return out[:to], text[from:], count
+		case after == decimals:
+			from += digits + 8
+		case byte(after) == ',':
+			from += digits + 1
+		case after&0xffffff == pointZero:
+			from += digits + 3
+		default:
+			return out[:to], text[from:], count
 		}
-		from, to = from+digits+8, to+digits+1
+		to += digits + 1
 	}
 	return out[:to], text[from:], count
 }

@@ -57,7 +57,7 @@ func checkFastPath(t rapid.TB, text []byte) {
 }
 
 func TestFastPathAgrees(t *testing.T) {
-	cell := rapid.OneOf(rapid.StringMatching(`[0-9]{1,10}\.000000`), rapid.Just("0.000000"),
+	cell := rapid.OneOf(rapid.StringMatching(`[0-9]{1,10}(\.000000|\.0)?`), rapid.Just("0.000000"),
 		rapid.StringMatching(`[0-9:/é]{0,9}(\.00000[01])?`))
 	rapid.Check(t, func(t *rapid.T) {
 		checkFastPath(t, []byte(strings.Join(rapid.SliceOfN(cell, 1, 12).Draw(t, "cells"), ",")))

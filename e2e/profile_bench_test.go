@@ -104,15 +104,9 @@ func growV3(b *testing.B, counters, size int) string {
 	return path
 }
 
-// contender is a program that reads an input and writes "OUT".
-type contender struct {
-	name string
-	argv []string
-}
-
-// race runs the contenders in turn, as whole processes, and reports each one's
-// best time and peak memory, and how many times slower than the first it is.
-func race(b *testing.B, rounds int, contenders ...contender) {
+// raceOnFiles is race for programs that take seconds and write to "OUT". It
+// reports each one's best time and peak memory.
+func raceOnFiles(b *testing.B, rounds int, contenders ...contender) {
 	b.Helper()
 	out := filepath.Join(b.TempDir(), "out.csv")
 	best, memory := slices.Repeat([]float64{math.Inf(1)}, len(contenders)), make([]int64, len(contenders))
@@ -123,6 +117,7 @@ func race(b *testing.B, rounds int, contenders ...contender) {
 				argv[at] = out
 			}
 			cmd, start := exec.Command(argv[0], argv[1:]...), time.Now()
+			cmd.Env = builds.Env(b)
 			if output, err := cmd.CombinedOutput(); err != nil {
 				b.Fatalf("%s: %v\n%s", c.name, err, output)
 			}
@@ -145,40 +140,40 @@ func rival(b *testing.B, module, job, in string, args ...string) contender {
 		b.Skipf("set RIVALS_PYTHON to a Python that has %s", module)
 	}
 	name, _, _ := strings.Cut(job, "-")
-	return contender{name, append([]string{python, "testdata/profile/rivals.py", job, in, "OUT"}, args...)}
+	return contender{name: name, argv: append([]string{python, "testdata/profile/rivals.py", job, in, "OUT"}, args...)}
 }
 
 func ours(b *testing.B, args ...string) contender {
-	return contender{"gpuagent", slices.Concat([]string{gpuagentBinary(b), "profile"}, args, []string{"-o", "OUT"})}
+	return contender{name: "gpuagent", argv: slices.Concat([]string{builds.Binary(b), "profile"}, args, []string{"-o", "OUT"})}
 }
 
 func plainCopy(in string) contender {
-	return contender{"cp", []string{"cp", "--reflink=never", in, "OUT"}}
+	return contender{name: "cp", argv: []string{"cp", "--reflink=never", in, "OUT"}}
 }
 
 func BenchmarkProfileFlatten(b *testing.B) {
 	b.Run("original", func(b *testing.B) {
 		in := growPerXCD(b, 4000)
-		race(b, 1, ours(b, "flatten", in),
+		raceOnFiles(b, 1, ours(b, "flatten", in),
 			rival(b, "pandas", "original-flatten", in, plugintest.Shared(b, "reference/omniperf_utils.py")))
 	})
 	b.Run("650MB", func(b *testing.B) {
 		in := growPerXCD(b, 100_000)
-		race(b, 3, ours(b, "flatten", in), plainCopy(in),
+		raceOnFiles(b, 3, ours(b, "flatten", in), plainCopy(in),
 			rival(b, "polars", "polars-flatten", in), rival(b, "duckdb", "duckdb-flatten", in))
 	})
-	b.Run("6500MB", func(b *testing.B) { race(b, 1, ours(b, "flatten", growPerXCD(b, 1_000_000))) })
+	b.Run("6500MB", func(b *testing.B) { raceOnFiles(b, 1, ours(b, "flatten", growPerXCD(b, 1_000_000))) })
 }
 
 func BenchmarkProfileConvert(b *testing.B) {
 	for _, counters := range []int{20, 540} {
 		b.Run(fmt.Sprintf("200MB/%dcounters", counters), func(b *testing.B) {
 			in := growV3(b, counters, 200e6)
-			race(b, 5, ours(b, "convert", in), plainCopy(in),
+			raceOnFiles(b, 5, ours(b, "convert", in), plainCopy(in),
 				rival(b, "polars", "polars-convert", in), rival(b, "duckdb", "duckdb-convert", in))
 		})
 		b.Run(fmt.Sprintf("2000MB/%dcounters", counters), func(b *testing.B) {
-			race(b, 1, ours(b, "convert", growV3(b, counters, 2000e6)))
+			raceOnFiles(b, 1, ours(b, "convert", growV3(b, counters, 2000e6)))
 		})
 	}
 }
@@ -198,6 +193,6 @@ func BenchmarkProfileJoinAndReport(b *testing.B) {
 			})
 		}
 	}
-	race(b, 1, contender{"join", []string{gpuagentBinary(b), "profile", "join", dir}},
-		contender{"report", []string{gpuagentBinary(b), "profile", "report", dir}})
+	raceOnFiles(b, 1, contender{name: "join", argv: []string{builds.Binary(b), "profile", "join", dir}},
+		contender{name: "report", argv: []string{builds.Binary(b), "profile", "report", dir}})
 }

@@ -97,11 +97,11 @@ func TestJoinRefuses(t *testing.T) {
 
 	const good = passHeader + ",A\n1,0,7,64,k,1,2,1\n"
 	for second, want := range map[string]string{
-		passHeader + ",B\n1,0,7,64,k,1,2,\n":  "pmc_perf_1.csv:2: B of dispatch 1: the cell is empty",
-		passHeader + ",B\n":                   "pmc_perf_1.csv: no dispatches",
-		passHeader + ",B\n1,0,7,64,j,1,2,1\n": "no dispatch is in every pass",
-		perXCDHeader + "1,7,k,1,2,1,5,5,5\n":  "profile flatten",
-		v3Header:                              "profile convert",
+		passHeader + ",SQ_B\n1,0,7,64,k,1,2,\n": "pmc_perf_1.csv:2: SQ_B of dispatch 1: the cell is empty",
+		passHeader + ",B\n":                     "pmc_perf_1.csv: no dispatches",
+		passHeader + ",B\n1,0,7,64,j,1,2,1\n":   "no dispatch is in every pass",
+		perXCDHeader + "1,7,k,1,2,1,5,5,5\n":    "profile flatten",
+		v3Header:                                "profile convert",
 	} {
 		dir := folder(t, "pmc_perf_0.csv", good, "pmc_perf_1.csv", second)
 		profile(t, "join", dir).fails(t, want)

@@ -3,7 +3,11 @@
 package counters
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -146,10 +150,12 @@ func Block(name string) string {
 
 // Canonical restores the letter case of a hardware counter's name.
 func Canonical(name string) string {
-	if name = strings.TrimSpace(name); Block(name) == "" {
+	name = strings.TrimSpace(name)
+	joined := strings.ReplaceAll(name, " ", "_")
+	if Block(joined) == "" {
 		return name
 	}
-	name = strings.ToUpper(name)
+	name = strings.ToUpper(joined)
 	for _, suffix := range []string{"_SUM", "_AVR", "_MIN", "_MAX"} {
 		if stem, found := strings.CutSuffix(name, suffix); found {
 			return stem + strings.ToLower(suffix)
@@ -187,16 +193,54 @@ type File struct {
 	*csvfile.Reader
 	// Counters is empty in a long file, which names its counters row by row.
 	Counters []Counter
+	// Remarks names the columns of text that were passed over.
+	Remarks []string
 
 	at [ignored]int
 }
 
 // Open reads the header of a counter file.
 func Open(path string) (*File, error) {
+	f, err := openHeader(path)
+	if err == nil && slices.ContainsFunc(f.Counters, func(c Counter) bool { return Block(c.Name) == "" }) {
+		f.dropRemarks()
+	}
+	return f, err
+}
+
+// dropRemarks tells a person's own columns from derived metrics, which can have
+// any name, by whether the first row has a number there.
+func (f *File) dropRemarks() {
+	probe, err := openHeader(f.Path)
+	if err != nil {
+		return
+	}
+	defer probe.Close()
+	row := probe.NewRow()
+	// A fault in the file is met again by whoever reads its rows.
+	_ = probe.Each(context.Background(), func(b *csvfile.Block) error {
+		if row.Load(b.Text, b.Line) == nil {
+			f.Counters = slices.DeleteFunc(f.Counters, func(c Counter) bool {
+				cell := bytes.TrimSpace(row.Cells[c.At])
+				_, err := row.AppendNumber(nil, cell)
+				isRemark := Block(c.Name) == "" && err != nil && len(bytes.TrimLeft(cell, "0123456789")) == len(cell)
+				if isRemark {
+					f.Remarks = append(f.Remarks, c.Name)
+				}
+				return isRemark
+			})
+		}
+		return csvfile.Stop
+	})
+}
+
+func openHeader(path string) (*File, error) {
 	r, err := csvfile.Open(path, func(names []string) bool {
 		return position(names, "kernelname") >= 0 && max(position(names, "dispatchid"), position(names, "index")) >= 0
 	})
-	if err != nil {
+	if errors.Is(err, csvfile.ErrNoHeader) {
+		return nil, fmt.Errorf("%w: it must name %s and %s", err, DispatchID, KernelName)
+	} else if err != nil {
 		return nil, err
 	}
 	f := &File{Reader: r}
@@ -306,7 +350,7 @@ func (r *Row) Blame(at int, err error) error {
 	if at == r.File.At(CounterValue) {
 		column = string(r.Cell(CounterName))
 	}
-	if at == r.File.At(DispatchID) {
+	if at == r.File.At(DispatchID) || len(r.Cell(DispatchID)) == 0 {
 		return r.File.Errorf(r.Line, "%s: %w", column, err)
 	}
 	return r.File.Errorf(r.Line, "%.80s of dispatch %.20s: %w", column, r.Cell(DispatchID), err)
@@ -332,6 +376,9 @@ func (k Key) String() string {
 func (r *Row) Key() (key Key, err error) {
 	if key.Process, err = r.ID(PID); err != nil {
 		return key, err
+	}
+	if len(r.Cell(KernelName)) == 0 {
+		return key, r.Blame(r.File.At(KernelName), csvfile.ErrNoValue)
 	}
 	key.Dispatch, err = r.ID(DispatchID)
 	return key, err

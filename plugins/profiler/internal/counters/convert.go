@@ -157,6 +157,9 @@ func (in *input) warnings(opts Options) []string {
 		warnings = append(warnings, "some GPUs were hidden from "+in.path+
 			": if rocprofv3 ran with -A absolute, give --absolute-agents to get GPU_ID right")
 	}
+	if len(in.remarks) > 0 {
+		warnings = append(warnings, "left out the columns of "+in.path+" that hold no numbers: "+Some(in.remarks))
+	}
 	if in.foreignTrace != "" {
 		warnings = append(warnings, in.path+" has no timestamps, and "+in.foreignTrace+" is of another run")
 	} else if !in.has[Start] || !in.has[End] {

@@ -46,7 +46,7 @@ func TestValuesKeepTheirPlace(t *testing.T) {
 			parts      = rapid.IntRange(1, 12).Draw(rt, "parts")
 			jitter     = rapid.SampledFrom([]int{0, 3, 500}).Draw(rt, "jitter")
 			padding    = strings.Repeat("x", rapid.SampledFrom([]int{0, 5000}).Draw(rt, "padding"))
-			name       = rapid.StringOf(rapid.RuneFrom([]rune(`ab ,;"'<é`))).Draw(rt, "name") + padding
+			name       = rapid.StringOfN(rapid.RuneFrom([]rune(`ab ,;"'<é`)), 1, 20, -1).Draw(rt, "name") + padding
 		)
 		type row struct {
 			text  string

@@ -42,6 +42,7 @@ type input struct {
 	layout   layout
 	has      [KernelID + 1]bool
 	counters []string // in the file's order; sorted for rowPerCounter
+	remarks  []string
 	xcds     int
 	empty    bool
 
@@ -68,7 +69,7 @@ func survey(ctx context.Context, path string, opts Options, whole bool) (*input,
 		return nil, fmt.Errorf("%s is a trace and %w; give the counter_collection file", path, errNoCounters)
 	}
 
-	in := &input{path: path, xcds: 1}
+	in := &input{path: path, xcds: 1, remarks: f.Remarks}
 	for c := range in.has {
 		in.has[c] = f.Has(Column(c))
 	}

@@ -30,7 +30,7 @@ const (
 var ErrEmpty = errors.New("the file is empty")
 
 // ErrNoHeader marks a file in which the caller recognised no header.
-var ErrNoHeader = errors.New("no header that rocprof or rocprofiler-compute writes was found")
+var ErrNoHeader = errors.New("no header was recognised")
 
 // Reader reads the rows below a header.
 type Reader struct {

@@ -1,6 +1,7 @@
 package rccl
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -68,18 +69,26 @@ func (s *selection) widen(a alternative) alternative {
 	for _, field := range slices.Backward(s.release.fields()[1:]) {
 		wider := a
 		wider[field] = nil
-		exact := true
-		for i := range s.rows {
-			if !s.chosen[i] && wider.matches(&s.rows[i]) {
-				exact = false
-				break
+		exact, matched := true, 0
+		for i := 0; i < len(s.rows) && exact; i++ {
+			if wider.matches(&s.rows[i]) {
+				exact, matched = s.chosen[i], matched+1
 			}
 		}
-		if exact {
+		if exact && (!s.release.literal || matched == s.release.combinations(wider)) {
 			a = wider
 		}
 	}
 	return a
+}
+
+// combinations counts what a names, whether or not RCCL has such functions.
+func (r *release) combinations(a alternative) int {
+	n := 1
+	for _, field := range r.fields() {
+		n *= cmp.Or(len(a[field]), len(r.values[field]))
+	}
+	return n
 }
 
 // covered reports whether others select every row that a does.

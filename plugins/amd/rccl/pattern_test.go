@@ -58,7 +58,7 @@ func TestPatternFromLog(t *testing.T) {
 		{"--no-floor", call("Reduce", 7, 0) + "Reduce: 64 Bytes -> Algo RING proto LL c\n", "Reduce * * Sum f32", ""},
 		{"--no-floor", trace + "Reduce_RING_LL_Prod_hip_bfloat16 nw 4", "Reduce * * Prod bf16", ""},
 		{"--no-floor", trace + "Reduce_RING_LL_Prod_f8e5m2_0_0_4 nw 4", "Reduce * * Prod bf8", ""},
-		{"--no-floor --release 6.2", call("Reduce", 2, 0) + call("Reduce", 10, 0), "Reduce * * Sum int32_t/rccl_float8", ""},
+		{"--no-floor --release 6.2", call("Reduce", 2, 0) + call("Reduce", 10, 0), "Reduce RING * Sum int32_t/rccl_float8", ""},
 		{"--no-floor --release rocm-7.2.1", call("Reduce", 11, 0) + call("Send", 0, 0), "AlltoAllPivot|Reduce * * Sum f8e5m2|SendRecv", ""},
 		{"--no-floor --algo Tree --proto LL128", call("AllReduce", 7, 0) + call("Send", 7, 0) + call("Broadcast", 7, 0),
 			"AllReduce TREE LL/LL128 Sum f32|AllToAllPivot|Broadcast * LL/LL128|SendRecv", "pinned"},

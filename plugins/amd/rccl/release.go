@@ -26,6 +26,7 @@ type release struct {
 	summary string
 	values  [numFields][]string
 
+	literal        bool // a "*" must cover only functions that exist: under CMake 4.4 the generator drops the rest
 	cxxTypes       bool // patterns spell types as C++ does
 	ieeeFloat8     bool // patterns say f8e4m3 and f8e5m2
 	pivot          string
@@ -52,7 +53,7 @@ func releases() []release {
 	gda[fieldColl] = append(slices.Clone(colls), "AllToAllGda", "AllToAllvGda")
 
 	return []release{
-		{name: "6.2", summary: "cmake/Generator.cmake", values: cmake, cxxTypes: true, ll128FallsBack: true},
+		{name: "6.2", summary: "cmake/Generator.cmake", values: cmake, literal: true, cxxTypes: true, ll128FallsBack: true},
 		{name: "6.3", summary: "generate.py without unroll factors", values: basic, sharesSigned: true, ll128FallsBack: true},
 		{
 			name: "6.4", summary: "generate.py with unroll factors 2 and 4", values: unrolled,

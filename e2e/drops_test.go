@@ -113,9 +113,10 @@ func TestNVMLFaulty(t *testing.T) {
 	env := withNVML(t, nvmlLibrary(t, "-DFAULTY"))
 	result := builds.Run(t, env+"gpuagent check --json nvidia nvml").Exits(2).Prints("Xid 48 (uncorrectable memory error): announced by NVML; also Xid 45")
 	var want []string
-	for _, check := range strings.Split("fail ecc,fail nvlink,fail recovery,fail retired-memory,fail temperature,fail throttling,fail xid,warn persistence,warn processes", ",") {
-		want = append(want, strings.Replace(check, " ", " nvidia.", 1)+" "+secondNVML)
+	for _, check := range []string{"ecc", "nvlink", "recovery", "retired-memory", "temperature", "throttling", "xid"} {
+		want = append(want, "fail nvidia."+check+" "+secondNVML)
 	}
+	want = append(want, "warn nvidia.persistence "+secondNVML, "warn nvidia.processes "+secondNVML)
 	if diff := cmp.Diff(want, troubles(apptest.JSON[statusDocument](result).Findings, "nv")); diff != "" {
 		t.Error(diff)
 	}

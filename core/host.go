@@ -37,9 +37,13 @@ type Files interface {
 	// Stat describes a file, following links.
 	Stat(ctx context.Context, path string) (FileInfo, error)
 	// StatFS describes the file system that holds path. On a stale mount it
-	// returns when ctx ends. A machine that is not live gives [ErrUnavailable].
+	// returns when ctx ends. A machine that is not live answers from
+	// [RecordedFileSystems], or gives [ErrUnavailable].
 	StatFS(ctx context.Context, path string) (FSInfo, error)
 }
+
+// RecordedFileSystems is the file in which a snapshot or an example keeps an [FSInfo] by path.
+const RecordedFileSystems = "/gpuagent/statfs.json"
 
 // MaxFileBytes bounds a file or a helper's output. /proc/kallsyms, the largest
 // that gpuagent reads, is a quarter of it.

@@ -134,6 +134,8 @@ type UnusableGPU struct {
 	// PCI is absent when the kernel hides even that.
 	PCI    string `json:"pci,omitempty"`
 	Reason string `json:"reason"`
+	// Withheld says that this is by design: a cgroup, a container or a virtual machine has it.
+	Withheld bool `json:"withheld,omitempty"`
 }
 
 // NIC is one PCI network function.

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/plugins/amd"
+	"github.com/gpuagent/gpuagent/plugins/node"
 	"github.com/gpuagent/gpuagent/plugins/nvidia"
 	"github.com/gpuagent/gpuagent/plugins/profiler"
 )
@@ -10,6 +11,7 @@ import (
 // builtins returns the first-party plugins, in the order of their default routes.
 func builtins() []core.Plugin {
 	return []core.Plugin{
+		node.Plugin{},
 		amd.Plugin{},
 		nvidia.Plugin{},
 		profiler.New(),

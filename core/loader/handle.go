@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,6 +37,8 @@ type Handle struct {
 
 	describing sync.Mutex
 	manifest   *core.Manifest
+	// ownName is what an external plugin calls itself.
+	ownName string
 	// stuck holds, by probe, the start of each call that has outlived its deadline and still runs.
 	stuck sync.Map
 }
@@ -79,7 +82,7 @@ func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
 		m, err = within[core.Manifest](ctx, h, wire.Describe, h.timeout(DefaultTimeout), wire.Request{Method: wire.Describe}, core.Needs{})
 	}
 	if err == nil {
-		err = validate(m, h.Name)
+		err = validate(m)
 	}
 	if err != nil {
 		return m, h.blame(err)
@@ -87,6 +90,7 @@ func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
 	if h.Mode == config.WASM {
 		m = withoutCommands(m)
 	}
+	h.ownName, m = m.Name, renamed(m, h.Name)
 	h.manifest = &m
 	return m, nil
 }
@@ -135,6 +139,10 @@ func (h *Handle) Check(ctx context.Context, host core.Host, req core.CheckReques
 func (h *Handle) CheckWithin(ctx context.Context, host core.Host, req core.CheckRequest, timeout time.Duration) (core.CheckResult, error) {
 	req.Settings = h.Config.Settings
 	timeout = cmp.Or(timeout, h.timeout(DefaultTimeout))
+	if _, err := h.Manifest(ctx); err != nil {
+		return core.CheckResult{}, err
+	}
+	req.Check = cmp.Or(h.ownName, h.Name) + strings.TrimPrefix(req.Check, h.Name)
 	return invoke[core.CheckResult](ctx, h, req.Check, timeout, wire.Request{Method: wire.Check, Params: req, Host: host})
 }
 

@@ -16,12 +16,12 @@ import (
 // maxChecks bounds a manifest, since all of a plugin's checks run at once.
 const maxChecks = 256
 
-func validate(m core.Manifest, name string) error {
+func validate(m core.Manifest) error {
 	switch {
 	case m.Protocol != core.Protocol:
 		return fmt.Errorf("speaks protocol %d, but this gpuagent speaks %d", m.Protocol, core.Protocol)
-	case m.Name != name:
-		return fmt.Errorf("calls itself %.40q: rename its file or its entry in the config to match", m.Name)
+	case !ValidName(m.Name):
+		return fmt.Errorf("calls itself %.40q: want lower-case letters, digits, - and _", m.Name)
 	case len(m.Checks) > maxChecks:
 		return fmt.Errorf("lists %d checks, past the limit of %d", len(m.Checks), maxChecks)
 	case m.Can(core.IsChecker) != (len(m.Checks) > 0):
@@ -29,13 +29,23 @@ func validate(m core.Manifest, name string) error {
 	}
 	seen := map[string]bool{}
 	for _, check := range m.Checks {
-		short, ok := strings.CutPrefix(check.Name, name+".")
+		short, ok := strings.CutPrefix(check.Name, m.Name+".")
 		if !ok || !ValidName(strings.ReplaceAll(short, ".", "_")) || seen[short] {
-			return fmt.Errorf("has a check named %.60q: want distinct, lower-case names that start with %q", check.Name, name+".")
+			return fmt.Errorf("has a check named %.60q: want distinct, lower-case names that start with %q", check.Name, m.Name+".")
 		}
 		seen[short] = true
 	}
 	return nil
+}
+
+// renamed gives a plugin's checks the name under which it is installed, so
+// that one file can serve twice with different settings.
+func renamed(m core.Manifest, name string) core.Manifest {
+	for i, check := range m.Checks {
+		m.Checks[i].Name = name + strings.TrimPrefix(check.Name, m.Name)
+	}
+	m.Name = name
+	return m
 }
 
 // withoutCommands fits a manifest to WASM, where nothing may act as the user.

@@ -102,8 +102,9 @@ func (s *sandbox) Stat(ctx context.Context, path string) (core.FileInfo, error) 
 }
 
 func (s *sandbox) StatFS(ctx context.Context, path string) (core.FSInfo, error) {
-	if !s.Origin().Live() {
-		return s.host.StatFS(ctx, path) // tells nothing, and says why
+	// A snapshot has the answer, but not the path. There are no links to follow then.
+	if !s.Origin().Live() && covers(s.declared.Paths, path) && covers(s.granted.Read, path) {
+		return s.host.StatFS(ctx, path)
 	}
 	return through(ctx, s, path, readFacts, s.host.StatFS)
 }

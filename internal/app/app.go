@@ -31,11 +31,12 @@ type Options struct {
 
 // App is one loaded configuration and what it leads to.
 type App struct {
-	Config  *config.Config
-	Env     core.Env
-	Log     hclog.Logger
-	Plugins *loader.Loader
-	Router  *router.Router
+	Config   *config.Config
+	Env      core.Env
+	Log      hclog.Logger
+	Plugins  *loader.Loader
+	Router   *router.Router
+	builtins []core.Plugin
 	// configFile is the value of --config.
 	configFile string
 	source     func() (*topology.Source, error)
@@ -55,8 +56,8 @@ func New(ctx context.Context, opts Options) (*App, error) {
 	plugins := loader.New(loader.Options{Builtins: opts.Builtins, BuiltinMode: opts.BuiltinMode, Config: cfg, Env: opts.Sources.Env, Log: log})
 	return &App{
 		Config: cfg, Env: opts.Sources.Env, Log: log, Plugins: plugins, Router: router.New(plugins, cfg),
-		configFile: opts.Sources.File,
-		source:     sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
+		builtins: opts.Builtins, configFile: opts.Sources.File,
+		source: sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
 	}, nil
 }
 
@@ -112,9 +113,13 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	return hostOf(ctx, source, withSelf{source, a.configFile}, a.Router, detail), nil
+}
+
+func hostOf(ctx context.Context, source *topology.Source, m machine.Machine, vendors topology.Vendors, detail Detail) core.Host {
 	// Discovery serves every asker, so it runs under ctx, not under the first one's deadline.
-	discover := sync.OnceValues(func() (*core.Node, error) { return source.Discover(ctx, a.Router, bool(detail)) })
-	return machine.WithNode(source, func(asker context.Context) (*core.Node, error) {
+	discover := sync.OnceValues(func() (*core.Node, error) { return source.Discover(ctx, vendors, bool(detail)) })
+	return machine.WithNode(m, func(asker context.Context) (*core.Node, error) {
 		if asker.Done() == nil {
 			return discover()
 		}
@@ -129,7 +134,21 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 		case <-asker.Done():
 			return nil, asker.Err()
 		}
-	}), nil
+	})
+}
+
+// withSelf gives [core.Self] its meaning.
+type withSelf struct {
+	machine.Machine
+	configFile string
+}
+
+func (m withSelf) Output(ctx context.Context, argv ...string) (core.Output, error) {
+	if len(argv) > 0 && argv[0] == core.Self && m.Origin().Live() {
+		// Not the executable's path, whose name may be a drop-in's.
+		argv = append([]string{"/proc/self/exe", "--node=", "--config=" + m.configFile, "--log-level=off"}, argv[1:]...)
+	}
+	return m.Machine.Output(ctx, argv...)
 }
 
 // Planner returns a planner for the job that this process is in.

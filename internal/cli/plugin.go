@@ -17,7 +17,7 @@ func (c *cli) pluginsCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: "Show each plugin, or why it did not load", Args: arguments(cobra.NoArgs)}
 	asJSON := list.Flags().Bool("json", false, "print JSON")
 	list.RunE = func(cmd *cobra.Command, _ []string) error { return c.listPlugins(cmd.Context(), *asJSON) }
-	return parent("plugin", "List, start writing or test plugins", list)
+	return parent("plugin", "List, start writing or test plugins", list, c.pluginNewCommand(), c.pluginTestCommand())
 }
 
 func (c *cli) listPlugins(ctx context.Context, asJSON bool) error {

@@ -72,7 +72,7 @@ func unknownToKFD(card core.PCIDevice) core.UnusableGPU {
 	default:
 		reason = "bound to " + card.Driver + ", not amdgpu"
 	}
-	return core.UnusableGPU{Vendor: Name, PCI: card.Address, Reason: reason}
+	return core.UnusableGPU{Vendor: Name, PCI: card.Address, Reason: reason, Withheld: card.Driver != "" && card.Driver != "amdgpu"}
 }
 
 type discovery struct {
@@ -90,7 +90,7 @@ func (d *discovery) run(ctx context.Context) (core.Inventory, error) {
 	for _, node := range d.nodes {
 		if node.Denied {
 			anyDenied = true
-			d.unusable("", fmt.Sprintf("the device cgroup denies KFD node %d", node.ID))
+			d.withhold("", fmt.Sprintf("the device cgroup denies KFD node %d", node.ID))
 		}
 		if !node.IsGPU() {
 			continue
@@ -117,8 +117,8 @@ func (d *discovery) run(ctx context.Context) (core.Inventory, error) {
 	return d.found, nil
 }
 
-func (d *discovery) unusable(addr, reason string) {
-	d.found.Unusable = append(d.found.Unusable, core.UnusableGPU{Vendor: Name, PCI: addr, Reason: reason})
+func (d *discovery) withhold(addr, reason string) {
+	d.found.Unusable = append(d.found.Unusable, core.UnusableGPU{Vendor: Name, PCI: addr, Reason: reason, Withheld: true})
 }
 
 func (d *discovery) card(addr string) *core.PCIDevice {
@@ -164,10 +164,10 @@ func (d *discovery) canOpen(ctx context.Context, gpu core.GPU) bool {
 	info, err := d.host.Stat(ctx, gpu.DeviceFile)
 	switch {
 	case sysfs.Absent(err):
-		d.unusable(gpu.PCI, gpu.DeviceFile+" is absent")
+		d.withhold(gpu.PCI, gpu.DeviceFile+" is absent")
 		return false
 	case info.OpenError == "EPERM":
-		d.unusable(gpu.PCI, "the device cgroup denies "+gpu.DeviceFile)
+		d.withhold(gpu.PCI, "the device cgroup denies "+gpu.DeviceFile)
 		return false
 	case info.OpenError != "":
 		warning := "this user may not open the render nodes in /dev/dri, so ROCm will fail: join the group that owns them"

@@ -57,7 +57,8 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 			reason = "not listed in " + procGPUs
 		}
 		if reason != "" {
-			found.Unusable = append(found.Unusable, core.UnusableGPU{Vendor: Name, PCI: card.Address, Reason: reason})
+			withheld := slices.Contains(driven, card.Address) || card.Driver != "" && card.Driver != "nvidia"
+			found.Unusable = append(found.Unusable, core.UnusableGPU{Vendor: Name, PCI: card.Address, Reason: reason, Withheld: withheld})
 			continue
 		}
 		if version != "" && gpu.Attributes != nil {

@@ -99,6 +99,11 @@ func (f *Folder) Readlink(_ context.Context, name string) (string, error) {
 	return named("readlink", name, target, err)
 }
 
+// StatFS implements [core.Files].
+func (f *Folder) StatFS(ctx context.Context, name string) (core.FSInfo, error) {
+	return recordedStatFS(ctx, f, name)
+}
+
 // Stat implements [core.Files].
 func (f *Folder) Stat(_ context.Context, name string) (core.FileInfo, error) {
 	fd, err := f.open(name, unix.O_PATH|unix.O_CLOEXEC)

@@ -4,6 +4,7 @@ package machine
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 
@@ -39,8 +40,18 @@ func (replica) Output(_ context.Context, argv ...string) (core.Output, error) {
 	return core.Output{}, fmt.Errorf("run %q: %w", argv, core.ErrUnavailable)
 }
 
-func (replica) StatFS(_ context.Context, path string) (core.FSInfo, error) {
-	return core.FSInfo{}, pathError("statfs", path, core.ErrUnavailable)
+func recordedStatFS(ctx context.Context, files core.Files, path string) (core.FSInfo, error) {
+	var recorded map[string]core.FSInfo
+	if text, err := files.ReadFile(ctx, core.RecordedFileSystems); err == nil {
+		if err := json.Unmarshal(text, &recorded); err != nil {
+			return core.FSInfo{}, fmt.Errorf("%s: %w", core.RecordedFileSystems, err)
+		}
+	}
+	info, ok := recorded[path]
+	if !ok {
+		return info, pathError("statfs", path, core.ErrUnavailable)
+	}
+	return info, nil
 }
 
 func pathError(op, path string, err error) error {

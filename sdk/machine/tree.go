@@ -169,6 +169,11 @@ func (t *Tree) Stat(_ context.Context, name string) (core.FileInfo, error) {
 	return info, nil
 }
 
+// StatFS implements [core.Files].
+func (t *Tree) StatFS(ctx context.Context, name string) (core.FSInfo, error) {
+	return recordedStatFS(ctx, t, name)
+}
+
 // Save writes the tree into a folder, for use with --node. A file that fails
 // to read is saved empty, as cat would leave it.
 func (t *Tree) Save(dir string) error {

@@ -1,6 +1,7 @@
 package nodebuild
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -22,6 +23,11 @@ func build(spec Spec, origin core.Origin) *machine.Tree {
 	b.system()
 	b.amdGPUs()
 	b.nvidiaGPUs()
+	for _, gpu := range spec.GPUs {
+		if m := gpu.Model; m.VendorID != vendorAMD && m.VendorID != vendorNVIDIA {
+			b.device(gpu.Slot, m.Class, m.VendorID, m.DeviceID, m.Driver)
+		}
+	}
 	for i, nic := range spec.NICs {
 		b.nic(i, nic)
 	}
@@ -126,14 +132,14 @@ func (b *builder) system() {
 		b.files("/sys/fs/cgroup/job", "cpuset.cpus.effective", c.CPUs, "cpuset.mems.effective", c.Mems)
 	}
 	b.tree.Write("/proc/self/mountinfo", mounts)
+	b.files("/", core.RecordedFileSystems, `{"/": {"total_bytes": 1000000000000, "available_bytes": 800000000000, "inodes": 60000000, "free_inodes": 59000000}}`)
+	b.files("/proc/1", "comm", "systemd", "stat", "1 (systemd) S 0 1 1 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 1")
 	b.files("/proc/sys/kernel", "numa_balancing", 0)
 	b.files("/sys/kernel/mm/transparent_hugepage", "enabled", "[always] madvise never")
 	b.files("/sys/devices/system/clocksource/clocksource0", "current_clocksource", "tsc")
 	b.files("/dev", "kmsg", "6,1,0,-;gpuagent: this kernel log is constructed")
-	if b.Board != "" {
-		b.files("/sys/devices/virtual/dmi/id", "board_name", b.Board)
-		b.link("/sys/class/dmi/id", "/sys/devices/virtual/dmi/id")
-	}
+	b.files("/sys/devices/virtual/dmi/id", "board_name", cmp.Or(b.Board, "Example"), "bios_version", "1.0.0", "chassis_type", 23)
+	b.link("/sys/class/dmi/id", "/sys/devices/virtual/dmi/id")
 }
 
 // module lists a kernel module as loaded.

@@ -1,6 +1,7 @@
 package nodebuild
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ func (b *builder) device(slot Slot, class, vendor, device uint16, driver string)
 	for _, bridge := range slot.Bridges {
 		dir += "/" + bridge
 		b.function(dir, bridge, slot.NUMA, 0x0604, 0x1000, 0xc030)
+		b.tree.Write(dir+"/config", BridgeConfig(0))
 	}
 	dir += "/" + slot.PCI
 	b.function(dir, slot.PCI, slot.NUMA, class, vendor, device)
@@ -79,4 +81,15 @@ func (b *builder) drive(n int, drive Drive) {
 // gpusOf returns the cards of one vendor.
 func (b *builder) gpusOf(vendor uint16) []GPU {
 	return slices.DeleteFunc(slices.Clone(b.GPUs), func(g GPU) bool { return g.Model.VendorID != vendor })
+}
+
+// BridgeConfig returns the configuration space of a PCIe switch port whose ACS control word is as given.
+func BridgeConfig(acsControl uint16) string {
+	config := make([]byte, 4096)
+	copy(config, "\x00\x10\x30\xc0\x00\x00\x10")     // ids; "has capabilities"
+	config[0x34] = 0x40                              // the first capability...
+	copy(config[0x40:], "\x10\x00\x62")              // ...is PCI Express
+	copy(config[0x100:], "\x0d\x00\x01\x00\x5f\x00") // ACS, and what it can do
+	binary.LittleEndian.PutUint16(config[0x106:], acsControl)
+	return string(config)
 }

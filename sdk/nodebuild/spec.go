@@ -74,6 +74,8 @@ type Model struct {
 	VendorID, DeviceID, Class uint16
 	// GFXVersion is KFD's gfx_target_version.
 	GFXVersion, ComputeUnits, Dies, MemoryGiB int
+	// Driver is the kernel driver. For another vendor's GPU only the PCI device is made.
+	Driver string
 }
 
 const (
@@ -83,29 +85,33 @@ const (
 
 // MI250X is one of the two dies of that card.
 func MI250X() Model {
-	return Model{"AMD Instinct MI250X", vendorAMD, 0x7408, 0x0380, 90010, 110, 1, 64}
+	return Model{"AMD Instinct MI250X", vendorAMD, 0x7408, 0x0380, 90010, 110, 1, 64, "amdgpu"}
 }
 
 // MI300A is the APU.
 func MI300A() Model {
-	return Model{"AMD Instinct MI300A", vendorAMD, 0x74a0, 0x1200, 90402, 228, 6, 128}
+	return Model{"AMD Instinct MI300A", vendorAMD, 0x74a0, 0x1200, 90402, 228, 6, 128, "amdgpu"}
 }
 
 // MI300X has eight dies.
 func MI300X() Model {
-	return Model{"AMD Instinct MI300X", vendorAMD, 0x74a1, 0x1200, 90402, 304, 8, 192}
+	return Model{"AMD Instinct MI300X", vendorAMD, 0x74a1, 0x1200, 90402, 304, 8, 192, "amdgpu"}
 }
 
 // RX7800XT is an RDNA card.
 func RX7800XT() Model {
-	return Model{"AMD Radeon RX 7800 XT", vendorAMD, 0x747e, 0x0300, 110001, 60, 1, 16}
+	return Model{"AMD Radeon RX 7800 XT", vendorAMD, 0x747e, 0x0300, 110001, 60, 1, 16, "amdgpu"}
 }
 
 // A100 is the 80 GB SXM card.
-func A100() Model { return Model{"NVIDIA A100-SXM4-80GB", vendorNVIDIA, 0x20b2, 0x0302, 0, 108, 1, 80} }
+func A100() Model {
+	return Model{"NVIDIA A100-SXM4-80GB", vendorNVIDIA, 0x20b2, 0x0302, 0, 108, 1, 80, "nvidia"}
+}
 
 // H100 is the SXM card.
-func H100() Model { return Model{"NVIDIA H100 80GB HBM3", vendorNVIDIA, 0x2330, 0x0302, 0, 132, 1, 80} }
+func H100() Model {
+	return Model{"NVIDIA H100 80GB HBM3", vendorNVIDIA, 0x2330, 0x0302, 0, 132, 1, 80, "nvidia"}
+}
 
 // NIC is one network function. A name that starts with "hsi" makes a Slingshot
 // NIC, one that starts with "mlx" an InfiniBand adapter, any other Ethernet.

@@ -1,0 +1,57 @@
+package app
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/core/config"
+	"github.com/gpuagent/gpuagent/core/loader"
+	"github.com/gpuagent/gpuagent/core/router"
+	"github.com/gpuagent/gpuagent/internal/topology"
+	"github.com/gpuagent/gpuagent/sdk/conformance"
+	"github.com/gpuagent/gpuagent/sdk/machine"
+)
+
+// Conform runs the conformance suite on one plugin, beside the built-in ones and
+// no others. It sees only constructed machines, so a module gets all that it declares.
+func (a *App) Conform(ctx context.Context, name string, entry config.Plugin) ([]conformance.Result, error) {
+	load := func() (*loader.Loader, *config.Config) {
+		cfg := &config.Config{Owners: a.Config.Owners, Plugins: map[string]config.Plugin{name: entry}}
+		return loader.New(loader.Options{Builtins: a.builtins, Config: cfg, Env: a.Env, Log: a.Log}), cfg
+	}
+	probe, _ := load()
+	m, err := probe.Get(name).Manifest(ctx)
+	probe.Close()
+	if err != nil {
+		return nil, err
+	}
+	entry.Read, entry.Helpers, entry.Env, entry.Serves = m.Needs.Paths, m.Needs.Helpers, m.Needs.Env, nil
+	if m.Can(core.IsVendor) {
+		entry.Serves = []config.Route{config.RouteDiscover}
+	}
+	plugins, cfg := load()
+	defer plugins.Close()
+	routes := router.New(plugins, cfg)
+	return conformance.Run(ctx, conformance.Subject{Manifest: m, Plugin: plugins.Get(name), Host: func(m machine.Machine) core.CommandHost {
+		return testHost{hostOf(ctx, &topology.Source{Machine: m}, m, routes, Full), routes}
+	}}), nil
+}
+
+// testHost lets a command look, but not act.
+type testHost struct {
+	core.Host
+	routes *router.Router
+}
+
+var errConformance = errors.New("not available in a conformance test")
+
+func (testHost) Spawn(context.Context, core.Program) (int, error) { return 0, errConformance }
+
+func (testHost) Place(context.Context, core.LaunchOptions) (core.Plan, error) {
+	return core.Plan{}, errConformance
+}
+
+func (h testHost) Readings(ctx context.Context) (core.Readings, error) {
+	return h.routes.Read(ctx, h.Host)
+}

@@ -1,0 +1,132 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/gpucheck"
+	"github.com/gpuagent/gpuagent/sdk/render"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+// mountTimeout is how long a file system has to answer.
+const mountTimeout = 5 * time.Second
+
+type probe struct {
+	path string
+	core.FSInfo
+	err error
+}
+
+// probeAll asks all paths at once, so that one that hangs costs only its own answer.
+func probeAll(ctx context.Context, files core.Files, paths []string) []probe {
+	ctx, cancel := context.WithTimeout(ctx, mountTimeout)
+	defer cancel()
+	slices.Sort(paths)
+	paths = slices.Compact(paths)
+	probes := make([]probe, len(paths))
+	var all sync.WaitGroup
+	for i, p := range paths {
+		all.Go(func() {
+			info, err := files.StatFS(ctx, p)
+			if errors.Is(err, context.DeadlineExceeded) {
+				err = errNoAnswer
+			}
+			probes[i] = probe{p, info, err}
+		})
+	}
+	all.Wait()
+	return probes
+}
+
+var errNoAnswer = errors.New("the file system does not answer in time")
+
+func cleaned(paths []string) ([]string, error) {
+	var clean []string
+	for _, p := range paths {
+		if !path.IsAbs(p) {
+			return nil, fmt.Errorf("%w: %q is not an absolute path", core.ErrSettings, p)
+		}
+		clean = append(clean, path.Clean(p))
+	}
+	return clean, nil
+}
+
+func mountsCheck() check {
+	return check{core.CheckInfo{
+		Name: "node.mounts", Summary: "The root and all network file systems answer, and the expected mounts are there",
+		Expects: parameters("writable", "mount points that must be mounted for writing", "present", "mount points that must be mounted"),
+	}, expecting(checkMounts)}
+}
+
+type mountsExpect struct {
+	Writable []string `json:"writable"`
+	Present  []string `json:"present"`
+}
+
+func isNetwork(m sysfs.Mount) bool {
+	kinds := []string{"nfs", "nfs4", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "cifs", "smb3", "panfs", "fuse.glusterfs", "fuse.ceph-fuse", "fuse.daos"}
+	return slices.Contains(kinds, m.Type)
+}
+
+func checkMounts(ctx context.Context, host core.Host, _ core.CheckRequest, expect mountsExpect) (core.CheckResult, error) {
+	expected, err := cleaned(slices.Concat(expect.Writable, expect.Present))
+	if err != nil {
+		return core.CheckResult{}, err
+	}
+	writable := slices.Clone(expected[:len(expect.Writable)])
+	mounts, err := sysfs.Mounts(ctx, host)
+	if err != nil {
+		return core.CheckResult{}, err
+	}
+	paths := []string{"/"}
+	for _, m := range mounts {
+		if isNetwork(m) {
+			paths = append(paths, m.Point)
+		}
+	}
+	// Asking about an automounted path mounts it, so the table is read again afterwards.
+	probes := probeAll(ctx, host, append(paths, expected...))
+	if mounts, err = sysfs.Mounts(ctx, host); err != nil {
+		return core.CheckResult{}, err
+	}
+	var f findings
+	for _, p := range probes {
+		var top *sysfs.Mount
+		for i := range mounts {
+			if mounts[i].Point == p.path && mounts[i].Type != "autofs" {
+				top = &mounts[i]
+			}
+		}
+		judgeMount(&f, p, top, slices.Contains(expected, p.path), slices.Contains(writable, p.path))
+	}
+	return f.result("%s answered", render.Count(len(probes), "mount"))
+}
+
+func judgeMount(f *findings, p probe, mount *sysfs.Mount, expected, writable bool) {
+	const serverFix = "look at the server and the network; if they are well, remount it"
+	switch {
+	case errors.Is(p.err, errNoAnswer):
+		f.add(p.path, gpucheck.Fault(core.Unknown, "", serverFix, "%v", p.err))
+	case mount == nil && expected:
+		f.add(p.path, gpucheck.Fault(core.Fail, core.ActionReconfigure, "mount "+render.ShellWord(p.path), "nothing is mounted here"))
+	case writable && (mount.Has("ro") || p.ReadOnly):
+		f.add(p.path, gpucheck.Fault(core.Fail, core.ActionInspect, "see in dmesg whether errors caused that, then remount it", "mounted read-only"))
+	case p.err == nil:
+	case !expected && (errors.Is(p.err, fs.ErrPermission) || sysfs.Absent(p.err)):
+		// Another user's, or gone since the table was read.
+	case errors.Is(p.err, core.ErrUnavailable), errors.Is(p.err, fs.ErrPermission):
+		f.unknown(p.path, p.err)
+	default:
+		_, cause, _ := strings.Cut(p.err.Error(), p.path+": ")
+		f.add(p.path, gpucheck.Fault(core.Fail, core.ActionReconfigure, serverFix, "the mount is broken: %s", cause))
+	}
+}

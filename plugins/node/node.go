@@ -1,0 +1,126 @@
+// Package node holds the checks that are the same whoever made the GPUs.
+//
+// Unless the site states what it expects, a check fails only on what is wrong on
+// any machine; what may be wrong on this one is a warning.
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/gpucheck"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+// Plugin implements [core.Checker].
+type Plugin struct{}
+
+type check struct {
+	core.CheckInfo
+	run func(context.Context, core.Host, core.CheckRequest) (core.CheckResult, error)
+}
+
+// expecting hands a check its expected values, decoded.
+func expecting[E any](run func(context.Context, core.Host, core.CheckRequest, E) (core.CheckResult, error),
+) func(context.Context, core.Host, core.CheckRequest) (core.CheckResult, error) {
+	return func(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+		var expect E
+		if err := req.Expect.Decode(&expect); err != nil {
+			return core.CheckResult{}, err
+		}
+		return run(ctx, host, req, expect)
+	}
+}
+
+// parameters takes name, summary, name, summary...
+func parameters(pairs ...string) []core.Parameter {
+	var list []core.Parameter
+	for pair := range slices.Chunk(pairs, 2) {
+		list = append(list, core.Parameter{Name: pair[0], Summary: pair[1]})
+	}
+	return list
+}
+
+func checks() []check {
+	return []check{
+		gpuCountCheck(), pcieLinkCheck(), aerCheck(), acsCheck(), modulesCheck(), rdmaPortsCheck(), rdmaErrorsCheck(),
+		mountsCheck(), spaceCheck(), nvmeCheck(), diskErrorsCheck(), sizeCheck(), memoryErrorsCheck(),
+		stuckCheck(), lockupsCheck(), governorCheck(), clockSourceCheck(),
+	}
+}
+
+// Describe implements [core.Plugin].
+func (Plugin) Describe() core.Manifest {
+	m := core.Manifest{
+		Name: "node", Version: core.Version, Summary: "Checks of PCIe, RDMA, mounts, drives, memory and CPUs",
+		// The mount checks ask about whichever paths the site names.
+		Needs: core.Needs{Paths: []string{"/"}},
+	}
+	for _, c := range checks() {
+		m.Checks = append(m.Checks, c.CheckInfo)
+	}
+	return m
+}
+
+// Check implements [core.Checker].
+func (Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+	if err := req.Settings.Decode(&struct{}{}); err != nil {
+		return core.CheckResult{}, err
+	}
+	for _, c := range checks() {
+		if c.Name == req.Check {
+			return c.run(ctx, host, req)
+		}
+	}
+	return core.CheckResult{}, fmt.Errorf("no check %q", req.Check)
+}
+
+// findings collects a check's faults.
+type findings []core.Finding
+
+func (f *findings) add(subject string, finding core.Finding) {
+	finding.Subject = subject
+	*f = append(*f, finding)
+}
+
+func (f *findings) unknown(subject string, err error) {
+	f.add(subject, gpucheck.Finding(core.Unknown, "%v", err))
+}
+
+// orPass returns the faults, or one pass if there are none.
+func (f findings) orPass(format string, args ...any) []core.Finding {
+	if len(f) == 0 {
+		return []core.Finding{gpucheck.Finding(core.Pass, format, args...)}
+	}
+	return f
+}
+
+func (f findings) result(format string, args ...any) (core.CheckResult, error) {
+	return core.CheckResult{Findings: f.orPass(format, args...)}, nil
+}
+
+func skip(why string) (core.CheckResult, error) { return gpucheck.Only(core.Skip, "%s", why), nil }
+
+// absent is the verdict when the files for a check are missing. On this machine
+// and in an example that means it does not apply; a dump may just have left them out.
+func absent(host core.Host, what string) (core.CheckResult, error) {
+	if kind := host.Origin().Kind; kind == core.OriginLive || kind == core.OriginExample {
+		return skip("the node has no " + what)
+	}
+	return gpucheck.Only(core.Unknown, "the node's data shows no %s", what), nil
+}
+
+// count compares a number with the expected one, if there is one.
+func (f *findings) count(got int, want *int, what, fix string) {
+	switch {
+	case want == nil || got == *want:
+	case got < *want:
+		f.add("", gpucheck.Fault(core.Fail, core.ActionInspect, fix, "%d %s, but %d are expected", got, what, *want))
+	default:
+		f.add("", gpucheck.Fault(core.Warn, core.ActionReconfigure, "correct the expected number in the config", "%d %s, but only %d are expected", got, what, *want))
+	}
+}
+
+func root(ctx context.Context, files core.Files) sysfs.Dir { return sysfs.At(ctx, files, "/") }

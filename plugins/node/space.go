@@ -1,0 +1,77 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/gpucheck"
+	"github.com/gpuagent/gpuagent/sdk/render"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+func spaceCheck() check {
+	return check{core.CheckInfo{
+		Name: "node.free_space", Summary: "File systems have space and inodes left: none fails, under 2% warns",
+		Expects: parameters(
+			"paths", "paths to look at (default: /, and /tmp and /var where they are mounts)",
+			"min_free_percent", "space and inodes below which the check fails", "min_free_gib", "space below which the check fails"),
+	}, expecting(checkSpace)}
+}
+
+type spaceExpect struct {
+	Paths   []string `json:"paths"`
+	Percent float64  `json:"min_free_percent"`
+	GiB     float64  `json:"min_free_gib"`
+}
+
+func checkSpace(ctx context.Context, host core.Host, _ core.CheckRequest, expect spaceExpect) (core.CheckResult, error) {
+	paths, err := cleaned(expect.Paths)
+	if err != nil {
+		return core.CheckResult{}, err
+	}
+	if len(paths) == 0 {
+		paths = []string{"/"}
+		mounts, _ := sysfs.Mounts(ctx, host)
+		for _, m := range mounts {
+			if slices.Contains([]string{"/tmp", "/var"}, m.Point) {
+				paths = append(paths, m.Point)
+			}
+		}
+	}
+	var f findings
+	for _, p := range probeAll(ctx, host, paths) {
+		switch {
+		case p.err != nil:
+			f.unknown(p.path, p.err)
+		case p.ReadOnly || p.TotalBytes == 0:
+			f.add(p.path, gpucheck.Finding(core.Skip, "read-only, or without a size"))
+		default:
+			f.add(p.path, expect.judge(p.FSInfo))
+		}
+	}
+	return core.CheckResult{Findings: f}, nil
+}
+
+func (x spaceExpect) judge(info core.FSInfo) core.Finding {
+	const (
+		fix        = "remove what jobs have left behind"
+		lowPercent = 2
+		// plenty is enough on any file system, however large.
+		plenty = 20 << 30
+		none   = 1 << 20
+	)
+	space, inodes := 100*float64(info.AvailableBytes)/float64(info.TotalBytes), 100.0
+	if info.Inodes > 0 {
+		inodes = 100 * float64(info.FreeInodes) / float64(info.Inodes)
+	}
+	finding := gpucheck.Fault(core.Fail, core.ActionCleanUp, fix, "%s free (%.0f%%), and %.0f%% of the inodes", render.Bytes(info.AvailableBytes), space, inodes)
+	switch {
+	case info.AvailableBytes < none, inodes == 0, min(space, inodes) < x.Percent, float64(info.AvailableBytes) < x.GiB*(1<<30):
+	case space < lowPercent && info.AvailableBytes < plenty, inodes < lowPercent:
+		finding.Status = core.Warn
+	default:
+		finding.Status, finding.Action, finding.Fix = core.Pass, "", ""
+	}
+	return finding
+}

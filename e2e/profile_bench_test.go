@@ -154,6 +154,7 @@ func plainCopy(in string) contender {
 func BenchmarkProfileFlatten(b *testing.B) {
 	b.Run("original", func(b *testing.B) {
 		in := growPerXCD(b, 4000)
+		builds.Run(b, "gpuagent version").OK() // into the page cache, as Python is by its check
 		raceOnFiles(b, 1, ours(b, "flatten", in),
 			rival(b, "pandas", "original-flatten", in, plugintest.Shared(b, "reference/omniperf_utils.py")))
 	})

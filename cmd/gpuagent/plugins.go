@@ -6,6 +6,7 @@ import (
 	"github.com/gpuagent/gpuagent/plugins/node"
 	"github.com/gpuagent/gpuagent/plugins/nvidia"
 	"github.com/gpuagent/gpuagent/plugins/profiler"
+	"github.com/gpuagent/gpuagent/plugins/storage"
 )
 
 // builtins returns the first-party plugins, in the order of their default routes.
@@ -15,5 +16,6 @@ func builtins() []core.Plugin {
 		amd.Plugin{},
 		nvidia.Plugin{},
 		profiler.New(),
+		storage.Plugin{},
 	}
 }

@@ -48,6 +48,11 @@ func readAndClose(fd int) ([]byte, error) {
 		if len(data)+n > core.MaxFileBytes {
 			return nil, errTooLarge
 		}
+		// Growing by quarters to /proc/kallsyms' size costs as much as the kernel's
+		// listing does. Pages of one large buffer cost nothing until they are used.
+		if large := core.MaxFileBytes / 4; len(data) > large/64 && cap(data) < large {
+			data = append(make([]byte, 0, large), data...)
+		}
 		data = append(data, page[:n]...)
 	}
 }

@@ -26,11 +26,15 @@ func Example(name string) (*machine.Tree, error) {
 	case "mi300a":
 		return build(mi300aNode(), origin), nil
 	case "mi300x-cpx":
-		return build(eightGPUNode(MI300X(), 8, 48), origin), nil
+		spec := eightGPUNode(MI300X(), 8, 48)
+		tree := build(spec, origin)
+		addScratch(tree, spec)
+		return tree, nil
 	case "h100", "h100-faulty":
 		spec := eightGPUNode(H100(), 1, 56)
 		tree := build(spec, origin)
 		tree.Write("/proc/modules", h100Modules)
+		addScratch(tree, spec)
 		if name == "h100-faulty" {
 			addFaults(tree, spec)
 		}

@@ -40,7 +40,7 @@ func (d Dir) Path(name string) string {
 	if name == "" {
 		return d.path
 	}
-	return strings.TrimSuffix(d.path, "/") + "/" + name
+	return strings.TrimSuffix(d.path, "/") + "/" + strings.TrimPrefix(name, "/")
 }
 
 // Absent reports whether err says that a file is not there, as opposed to unreadable.

@@ -1,0 +1,111 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/plugins/storage/internal/route"
+	"github.com/gpuagent/gpuagent/plugins/storage/internal/system"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+const usage = `Show which route GPU I/O to each path takes, and all that blocks a better one.
+With no path, every mount that could hold data is judged. Nothing is changed.
+
+Routes: p2pdma, nvfs and rdma are direct; compat copies through the CPU; none fails.
+Exit status: 0 direct, 1 compat or impaired, 2 none, 3 unknown.
+
+Usage:
+  gpuagent storage [flags] [PATH...]
+
+Flags:
+`
+
+// command is one run of `storage`.
+type command struct {
+	inv    core.Invocation
+	sys    *system.System
+	node   *core.Node
+	origin core.Origin
+	json   bool
+}
+
+func runStorage(ctx context.Context, host core.Host, inv core.Invocation, timeout time.Duration) (status int, err error) {
+	c := &command{inv: inv, origin: host.Origin()}
+	flags := pflag.NewFlagSet("storage", pflag.ContinueOnError)
+	flags.Usage = func() {}
+	flags.BoolVar(&c.json, "json", false, "print JSON")
+	pairs := flags.Bool("pairs", false, "give each GPU its best NVMe drive and NIC; with paths, among those behind each")
+	flags.DurationVar(&timeout, "timeout", timeout, "how long a mount or a helper program may take to answer")
+	switch err := flags.Parse(inv.Args); {
+	case errors.Is(err, pflag.ErrHelp):
+		_, err = fmt.Fprint(inv.Stdout, usage, flags.FlagUsages())
+		return 0, err
+	case err != nil:
+		return 0, core.Usagef("%w; see `gpuagent storage --help`", err)
+	case timeout <= 0:
+		return 0, core.Usagef("--timeout must be above 0")
+	}
+
+	paths := flags.Args()
+	for i, p := range paths {
+		switch {
+		case p == "", !path.IsAbs(p) && !c.origin.Live():
+			return 0, core.Usagef("%q is not an absolute path on the node", p)
+		case !path.IsAbs(p):
+			paths[i] = inv.Dir + "/" + p // not cleaned: ".." may follow a link
+		}
+	}
+	c.sys = system.New(ctx, host, system.JobEnv(c.origin, inv), timeout)
+	if c.node, err = host.Node(ctx); err != nil {
+		return 0, err
+	}
+	if *pairs {
+		return c.pairs(paths)
+	}
+	return c.routes(paths)
+}
+
+// routeReport is what --json prints.
+type routeReport struct {
+	Schema int          `json:"schema"`
+	Origin core.Origin  `json:"origin"`
+	Status core.Status  `json:"status"`
+	Paths  []route.Path `json:"paths"`
+}
+
+func (c *command) routes(paths []string) (status int, err error) {
+	if len(paths) == 0 {
+		if paths, err = c.sys.DataMounts(); err != nil {
+			return 0, fmt.Errorf("list the mounts: %w", err)
+		}
+		if len(paths) == 0 {
+			return 0, errors.New("no disk or network file system is mounted; name a path")
+		}
+	}
+	report := routeReport{Schema: core.Schema, Origin: c.origin, Status: core.Pass}
+	for _, target := range route.Follow(c.sys, paths, true) {
+		p := route.Judge(c.sys, c.node, target)
+		report.Paths, report.Status = append(report.Paths, p), core.Worse(report.Status, p.Status)
+	}
+	if c.json {
+		return report.Status.ExitCode(), render.JSON(c.inv.Stdout, report)
+	}
+	return report.Status.ExitCode(), c.printRoutes(report.Paths)
+}
+
+func (c *command) style() render.Style { return render.NewStyle(c.inv.StdoutIsTerminal, c.inv.Env) }
+
+// heading marks output that is about another machine.
+func (c *command) heading() string {
+	if label := c.origin.Label(); label != "" {
+		return "Node: " + render.Plain(label) + "\n\n"
+	}
+	return ""
+}

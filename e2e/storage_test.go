@@ -160,6 +160,31 @@ section pairs; gpuagent storage --pairs /data
 	}
 }
 
+func TestStorageChecksAgreeInAllModes(t *testing.T) {
+	module := builds.Build(t, "storage.wasm", "./plugins/storage/testdata/module", apptest.WASM)
+	tree, err := nodebuild.Example("h100")
+	must(t, err)
+	nodebuild.SetACS(tree, nodebuild.BehindSwitch(0x28, 0, 0).Bridges[2], 0x1d)
+	tree.Symlink("/link", "scratch")
+	node := apptest.Saved(t, tree)
+
+	var first []core.Finding
+	for _, mode := range []string{"mode: builtin", "mode: process", "path: " + module + ", read: [/], helpers: [[ofed_info, -s]], timeout: 30s"} {
+		gpuagent := "gpuagent --config " + apptest.File(t, t.TempDir(), "config.yaml",
+			"plugins: {storage: {"+mode+", settings: {paths: [/link, /home]}}}")
+		builds.Run(t, gpuagent+" plugin test storage").OK()
+		r := builds.Run(t, gpuagent+" check storage --json --node", node).Exits(1).
+			Prints("GPUs 0-7: the route is nvfs", "the route is compat", "GPU 1: ACS sends")
+		findings := apptest.JSON[struct{ Findings []core.Finding }](r).Findings
+		if first == nil {
+			first = findings
+		} else if !slices.Equal(findings, first) {
+			t.Errorf("with %s: %+v\nbuilt in: %+v", mode, findings, first)
+		}
+	}
+	builds.Run(t, "gpuagent check storage --json --node", node).OK().Prints("no paths are configured")
+}
+
 func TestPlanAndPairsChooseTheSameNICs(t *testing.T) {
 	for _, example := range []string{"h100", "mi300a"} {
 		gpuagent := "gpuagent --node example:" + example

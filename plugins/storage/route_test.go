@@ -14,6 +14,7 @@ import (
 	"github.com/gpuagent/gpuagent/plugins/storage/internal/route"
 	"github.com/gpuagent/gpuagent/sdk/nodebuild"
 	"github.com/gpuagent/gpuagent/sdk/pci"
+	"github.com/gpuagent/gpuagent/sdk/plugintest"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
 
@@ -483,3 +484,5 @@ func TestChecks(t *testing.T) {
 		}
 	}
 }
+
+func TestConformance(t *testing.T) { plugintest.Conform(t, storage.Plugin{}) }

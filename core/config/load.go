@@ -51,7 +51,7 @@ type Value struct {
 // Load merges the sources. It fails on a file that it cannot trust or parse;
 // a wrong key or value is left out, and listed in [Config.Problems].
 func Load(src Sources) (*Config, error) {
-	l := loader{merged: koanf.New(delimiter), sources: map[string]string{}}
+	l := newLoader()
 	// The environment is applied late, but vouches for files from the start.
 	envOwners, err := trust.ParseOwners(strings.FieldsFunc(src.Env[envPrefix+"TRUSTED_OWNERS"], isListSeparator))
 	if err != nil {
@@ -107,6 +107,8 @@ type loader struct {
 	sources  map[string]string
 	problems []*Problem
 }
+
+func newLoader() *loader { return &loader{merged: koanf.New(delimiter), sources: map[string]string{}} }
 
 // add checks a source on its own, so that a problem can name it, and merges what is right.
 func (l *loader) add(source string, doc tree) {

@@ -24,7 +24,7 @@ func (c *cli) checkCommand() *cobra.Command {
 		Long: "Say whether the node is fit for jobs. A NAME is a plugin or one check.\n\n" +
 			"The exit status is 0 for pass, 1 warn, 2 fail, and 3 for unknown or unable to run.\n" +
 			"With --format npd or junit it is 0 for pass or warn, 1 fail, 3 unknown.",
-		Example: "  gpuagent check\n  gpuagent check node.pcie --format nagios",
+		Example: "  gpuagent check\n  gpuagent check node.pcie-link --format nagios",
 	}
 	format := formatFlag(cmd.Flags(), health.Formats(), health.JSON)
 	list := cmd.Flags().Bool("list", false, "describe the checks, and run none")

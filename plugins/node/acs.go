@@ -19,7 +19,7 @@ const acsPrivilege = "root (CAP_SYS_ADMIN), to read the extended PCI configurati
 
 func acsCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.pcie_acs", Summary: "PCIe switches let a GPU reach its neighbours directly: ACS redirection is off",
+		Name: "node.pcie-acs", Summary: "PCIe switches let a GPU reach its neighbours directly: ACS redirection is off",
 		Privilege: acsPrivilege,
 	}, expecting(checkACS)}
 }

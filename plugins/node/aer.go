@@ -16,7 +16,7 @@ import (
 
 func aerCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.pcie_aer", Summary: "No uncorrectable PCIe errors on the way to GPUs, RDMA NICs and NVMe drives, and few new corrected ones",
+		Name: "node.pcie-aer", Summary: "No uncorrectable PCIe errors on the way to GPUs, RDMA NICs and NVMe drives, and few new corrected ones",
 		Expects: parameters("correctable_per_hour", "corrected errors that a device may gain in an hour under the agent (default 100)"),
 	}, expecting(checkAER)}
 }

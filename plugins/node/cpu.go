@@ -64,7 +64,7 @@ func checkGovernor(ctx context.Context, host core.Host, _ core.CheckRequest, exp
 
 func clockSourceCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.clock_source", Summary: "The kernel has not fallen back to a slow clock",
+		Name: "node.clock-source", Summary: "The kernel has not fallen back to a slow clock",
 		Expects: parameters("name", "the clock source that must be in use"),
 	}, expecting(checkClockSource)}
 }

@@ -11,7 +11,7 @@ import (
 
 func gpuCountCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.gpu_count", Summary: "Every GPU on the bus is known to its driver, and none is missing",
+		Name: "node.gpu-count", Summary: "Every GPU on the bus is known to its driver, and none is missing",
 		Expects: parameters("count", "GPUs as topo counts them, partitions included", "cards", "PCI devices that are GPUs"),
 	}, expecting(checkGPUCount)}
 }

@@ -51,7 +51,7 @@ func containsAny(line string, phrases ...string) bool {
 }
 
 func diskErrorsCheck() check {
-	return fromLog("node.disk_errors", "The kernel log shows no I/O error, dead controller or file system that was shut down",
+	return fromLog("node.disk-errors", "The kernel log shows no I/O error, dead controller or file system that was shut down",
 		"no disk error in the kernel log", recogniseDiskError)
 }
 

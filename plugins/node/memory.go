@@ -62,7 +62,7 @@ func checkSize(ctx context.Context, host core.Host, _ core.CheckRequest, expect 
 
 func memoryErrorsCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.memory_errors", Summary: "Host memory has had no uncorrectable error, and few new corrected ones",
+		Name: "node.memory-errors", Summary: "Host memory has had no uncorrectable error, and few new corrected ones",
 		Expects: parameters("correctable_per_hour", "corrected errors that a controller may gain in an hour under the agent (default 100)"),
 	}, expecting(checkMemoryErrors)}
 }

@@ -55,7 +55,7 @@ func endpoints(ctx context.Context, host core.Host) ([]endpoint, error) {
 
 func pcieLinkCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.pcie_link", Summary: "The PCIe links to GPUs, RDMA NICs and NVMe drives are as wide and fast as both their ends allow",
+		Name: "node.pcie-link", Summary: "The PCIe links to GPUs, RDMA NICs and NVMe drives are as wide and fast as both their ends allow",
 		Expects: parameters(
 			"gpu_width", "lanes that every link to a GPU must have",
 			"gpu_speed_gts", "GT/s that every link to a GPU must be able to reach; an idle GPU's present speed is not judged",

@@ -12,7 +12,7 @@ import (
 
 func spaceCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.free_space", Summary: "File systems have space and inodes left: none fails, under 2% warns",
+		Name: "node.free-space", Summary: "File systems have space and inodes left: none fails, under 2% warns",
 		Expects: parameters(
 			"paths", "paths to look at (default: /, and /tmp and /var where they are mounts)",
 			"min_free_percent", "space and inodes below which the check fails", "min_free_gib", "space below which the check fails"),

@@ -16,7 +16,7 @@ import (
 
 func stuckCheck() check {
 	return check{core.CheckInfo{
-		Name: "node.stuck_processes", Summary: "No process stays in uninterruptible sleep; how long shows only under the agent",
+		Name: "node.stuck-processes", Summary: "No process stays in uninterruptible sleep; how long shows only under the agent",
 		Expects: parameters("longest", "how long a process may sleep so without waking (default 5m)"),
 	}, expecting(checkStuck)}
 }

@@ -55,7 +55,7 @@ func TestProfileResumesAfterCtrlC(t *testing.T) {
 		_, err := os.Stat(scratch + "/hung")
 		return err == nil
 	})
-	builds.Run(t, recordLine(t, dir)+" -- "+app).Fails(1, "another `profile record`")
+	builds.Run(t, recordLine(t, dir)+" -- "+app).Exits(1).Logs("another `profile record`")
 	must(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGINT))
 	if cmd.Wait() == nil {
 		t.Error("an interrupted recording exited 0")

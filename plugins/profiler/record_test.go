@@ -141,7 +141,7 @@ func (s *session) passes() string {
 func TestRecordFailsAndResumesWithEachRocprof(t *testing.T) {
 	for _, c := range []struct{ program, gpu, capture, rest string }{
 		{"rocprof", mi210, "mi200_vcopy_roofline", "pmc_perf_0 pmc_perf_1 timestamps"},
-		{"rocprofv2", mi300x, "mi300x_vcopy", "pmc_perf_0 pmc_perf_1* pmc_perf_2 timestamps"},
+		{"rocprofv2", mi300x, "mi300x_vcopy", "pmc_perf_0 pmc_perf_1 pmc_perf_2* timestamps"},
 		{"rocprofv3", mi300x, "mi300x_vcopy_long", "pmc_perf_0 pmc_perf_1"},
 	} {
 		t.Run(c.program, func(t *testing.T) {
@@ -221,9 +221,9 @@ func TestRecordAllCounters(t *testing.T) {
 func TestRecordChecksEachPass(t *testing.T) {
 	s := newSession(t, mi300x, "mi300x_vcopy_long", "rocprofv3")
 	s.dir += "[1]"
-	s.recordWith(t.Context(), core.Env{"STANDIN_OMIT": "TCC_REQ[77]"}).fails(t, "pass SQ_LEVEL_WAVES", "returned no TCC_REQ[77]")
-	contains(t, names(t, filepath.Join(s.dir, "rocprof-output/SQ_LEVEL_WAVES/pmc_1/node01")), "counter_collection.csv")
-	s.record("-k", "nothing").fails(t, "pass SQ_LEVEL_WAVES", "no dispatches")
+	s.recordWith(t.Context(), core.Env{"STANDIN_OMIT": "TCC_REQ[77]"}).fails(t, "pass pmc_perf_0", "returned no TCC_REQ[77]")
+	contains(t, names(t, filepath.Join(s.dir, "rocprof-output/pmc_perf_0/pmc_1/node01")), "counter_collection.csv")
+	s.record("-k", "nothing", "--overwrite").fails(t, "pass SQ_LEVEL_WAVES", "no dispatches")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func convertText(ctx context.Context, dir string, text []byte) ([][]string, error) {
@@ -39,7 +41,7 @@ func convertText(ctx context.Context, dir string, text []byte) ([][]string, erro
 // up under its own dispatch and column.
 func TestValuesKeepTheirPlace(t *testing.T) {
 	dir := t.TempDir()
-	rapid.Check(t, func(rt *rapid.T) {
+	proptest.Check(t, func(rt *rapid.T) {
 		var (
 			long       = rapid.Bool().Draw(rt, "long")
 			dispatches = rapid.IntRange(1, 40).Draw(rt, "dispatches")

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestAppendNumber(t *testing.T) {
@@ -25,7 +27,7 @@ func TestAppendNumber(t *testing.T) {
 }
 
 func TestNumbersKeepTheirValue(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		cell := rapid.StringMatching(`-?[1-9][0-9]{0,24}(\.[0-9]{1,12})?(e[-+][0-9]{2})?`).Draw(t, "cell")
 		plain, err := (&Splitter{comma: ','}).AppendNumber(nil, []byte(cell))
 		if errors.Is(err, ErrLostDigits) && strings.Contains(cell, "e") {
@@ -59,7 +61,7 @@ func checkFastPath(t rapid.TB, text []byte) {
 func TestFastPathAgrees(t *testing.T) {
 	cell := rapid.OneOf(rapid.StringMatching(`[0-9]{1,10}(\.000000|\.0)?`), rapid.Just("0.000000"),
 		rapid.StringMatching(`[0-9:/é]{0,9}(\.00000[01])?`))
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		checkFastPath(t, []byte(strings.Join(rapid.SliceOfN(cell, 1, 12).Draw(t, "cells"), ",")))
 	})
 }

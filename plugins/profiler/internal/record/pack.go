@@ -33,6 +33,12 @@ func slotBlock(name string) string {
 
 func isDerived(name string) bool { return counters.Block(name) == "" }
 
+// isSlowToRead tells whether a block has hundreds of instances. Setting them up
+// counts as active cycles: on an MI300X, five times a short kernel's own.
+func isSlowToRead(name string) bool {
+	return slices.Contains([]string{"TA", "TD", "TCP", "TCC"}, counters.Block(name))
+}
+
 // withinLimits tells whether the hardware can count names at once.
 func withinLimits(names []string) bool {
 	used, levels := map[string]int{}, 0
@@ -84,7 +90,8 @@ func pack(groups [][]string, isolateChannels bool) []pass {
 		// What a derived metric costs is unknown, so it gets no company.
 		i := slices.IndexFunc(passes, func(p pass) bool {
 			all := union(p.Counters, group)
-			return possible(all) && !slices.ContainsFunc(all, isDerived)
+			skewsOccupancy := slices.Contains(all, "SQ_LEVEL_WAVES") && slices.ContainsFunc(all, isSlowToRead)
+			return possible(all) && !slices.ContainsFunc(all, isDerived) && !skewsOccupancy
 		})
 		if i < 0 {
 			i, passes = len(passes), append(passes, pass{})

@@ -8,11 +8,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpuagent/gpuagent/plugins/profiler/internal/gpuspec"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestPackKeepsLimitsAndGroups(t *testing.T) {
 	limits := map[string]int{"SQ": 8, "TA": 2, "TD": 2, "TCP": 4, "TCC": 4, "CPC": 2, "CPF": 2, "SPI": 6, "GRBM": 2}
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		arch := rapid.SampledFrom([]gpuspec.Arch{gpuspec.GFX908, gpuspec.GFX90A, gpuspec.GFX942, gpuspec.GFX950}).Draw(t, "arch")
 		all := rapid.Permutation(arch.AllCounters()).Draw(t, "order")
 		groups, isolate := all[:rapid.IntRange(1, len(all)).Draw(t, "groups")], rapid.Bool().Draw(t, "isolate")
@@ -38,6 +39,13 @@ func TestPackKeepsLimitsAndGroups(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheOccupancyPassHasNoSlowCounters(t *testing.T) {
+	passes := pack(gpuspec.GFX942.ReportCounters(), false)
+	if len(passes) != 3 || passes[0].Name != "SQ_LEVEL_WAVES" || strings.Contains(strings.Join(passes[0].Counters, " "), "TC") {
+		t.Errorf("passes = %v", passes)
+	}
 }
 
 func TestADerivedMetricGetsNoCompany(t *testing.T) {

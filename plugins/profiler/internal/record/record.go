@@ -57,6 +57,9 @@ func Run(ctx context.Context, host core.CommandHost, inv core.Invocation, opts O
 	if findProgram(opts.App[0], inv.Env) == "" {
 		return fmt.Errorf("the application %s is not found or not executable", opts.App[0])
 	}
+	if label := host.Origin().Label(); label != "" {
+		r.warn("the plan and sysinfo.csv describe " + label + ", while the passes run on this machine")
+	}
 	if !r.profiled() {
 		return r.accompany(ctx)
 	}

@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestCommentsChangeNothing(t *testing.T) {
 	gap := rapid.SampledFrom([]string{"", " ", "\r\n", "// \"a\" /*\n", "/* // \" \n */", "/**/", "//\r"})
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		mount := rapid.StringOf(rapid.RuneFrom([]rune(`/*\" a`))).Draw(t, "mount")
 		quoted, _ := json.Marshal(mount)
 		var text strings.Builder

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 // score states the goal afresh: devices left idle, distance, rank, and the sum of squared loads.
@@ -39,7 +41,7 @@ func bruteForce(links [][]Link, assigned []int) (best []int) {
 func TestAssignEqualsBruteForce(t *testing.T) {
 	// Few values make many ties, and many values make none.
 	distance := rapid.OneOf(rapid.SampledFrom([]int{3, 5, 130}), rapid.IntRange(0, 300))
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		devices, ranks := rapid.IntRange(1, 5).Draw(t, "devices"), rapid.IntRange(0, 2).Draw(t, "ranks")
 		links := make([][]Link, rapid.IntRange(1, 6).Draw(t, "gpus"))
 		tied := rapid.Bool().Draw(t, "tied")
@@ -76,7 +78,7 @@ func BenchmarkAssign(b *testing.B) {
 }
 
 func TestTableColumnsMayComeInAnyOrder(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		want := Link{rapid.IntRange(0, 0xffff).Draw(t, "distance"), rapid.IntRange(0, 160).Draw(t, "rank")}
 		var header, row []any
 		for _, column := range rapid.Permutation([][2]string{

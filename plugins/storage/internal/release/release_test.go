@@ -5,11 +5,13 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestNumbersCompareInOrder(t *testing.T) {
 	number := rapid.SliceOfN(rapid.IntRange(0, 30), 3, 3)
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		a, b := number.Draw(t, "a"), number.Draw(t, "b")
 		parsed := Parse("x86_64 v" + Number(a).String() + "-rc1")
 		if parsed.AtLeast(b...) != (slices.Compare(a, b) >= 0) || parsed.Below(b...) == parsed.AtLeast(b...) {

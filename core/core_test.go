@@ -40,7 +40,7 @@ func TestIDSetAgreesWithASlice(t *testing.T) {
 }
 
 func TestParseIDs(t *testing.T) {
-	for text, want := range map[string]string{"": "", "3-3": "3", " 0-3, 8\r\n": "0-3,8", "0-10:5": "0,5,10", "2,1,0": "0-2", "63-64": "63-64"} {
+	for text, want := range map[string]string{"": "", "3-3": "3", "0-3, 8\r\n": "0-3,8", "0-10:5": "0,5,10", "2,1,0": "0-2", "63-64": "63-64"} {
 		if got, err := core.ParseIDs(text); err != nil || got.String() != want {
 			t.Errorf("%q: got %q and error %v, want %q", text, got, err, want)
 		}

@@ -15,11 +15,11 @@ import (
 func BenchmarkRun(b *testing.B) {
 	isolate(b)
 	pretendGPUs(b, 8)
-	smi := "#!/bin/sh\n"
+	smi := []byte("#!/bin/sh\n")
 	for i := range 8 {
-		smi += fmt.Sprintf("echo 'GPU[%[1]d] : Unique ID: 0x1%[1]d\nGPU[%[1]d] : (Topology) Numa Node: 0\nGPU[%[1]d] : (Topology) Numa Affinity: 0'\n", i)
+		smi = fmt.Appendf(smi, "echo 'GPU[%[1]d] : Unique ID: 0x1%[1]d\nGPU[%[1]d] : (Topology) Numa Node: 0\nGPU[%[1]d] : (Topology) Numa Affinity: 0'\n", i)
 	}
-	tools := filepath.Dir(apptest.File(b, b.TempDir(), "rocm-smi", smi))
+	tools := filepath.Dir(apptest.File(b, b.TempDir(), "rocm-smi", string(smi)))
 	env := []string{"PATH=" + tools + ":/usr/bin:/bin", "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2"}
 	race(b,
 		contender{"run", []string{builds.Binary(b), "run", "--", "true"}, env},

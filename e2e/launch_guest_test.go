@@ -31,19 +31,19 @@ func TestGuestKernelBindsAsPlanned(t *testing.T) {
 		{"cpuset", cgroup, "", []string{"0 4-5 prefer:2", "1 2-3 prefer:0"}},
 	}
 	// The script stands where mpirun would, and binds each rank to one CPU first as that does.
-	script := `echo 'echo "$ROCR_VISIBLE_DEVICES $(awk "/Cpus_allowed_list/ {print \$2}" /proc/$$/status)" \
+	script := []byte(`echo 'echo "$ROCR_VISIBLE_DEVICES $(awk "/Cpus_allowed_list/ {print \$2}" /proc/$$/status)" \
   "$(head -1 /proc/$$/numa_maps | sed "s/^[0-9a-f]* //; s/ file=.*//")"' > /bin/probe
 section topo; gpuagent topo --json
-`
+`)
 	for _, c := range cases {
-		script += fmt.Sprintf(`%[1]s
+		script = fmt.Appendf(script, `%[1]s
 section %[2]s-plan; gpuagent plan --json --by-index -n %[3]d %[4]s
 for r in $(seq 0 %[5]d); do section %[2]s-$r; echo -n "="
   OMPI_COMM_WORLD_LOCAL_RANK=$r OMPI_COMM_WORLD_LOCAL_SIZE=%[3]d taskset -c 7 gpuagent --log-level error run --strict --by-index %[4]s sh /bin/probe
 done
 `, c.setup, c.name, len(c.want), c.flags, len(c.want)-1)
 	}
-	out := guest{script: script, copies: map[string]string{"/kfd": kfdClass(t, 3, 1, 0)}}.boot(t)
+	out := guest{script: string(script), copies: map[string]string{"/kfd": kfdClass(t, 3, 1, 0)}}.boot(t)
 
 	var node core.Node
 	if err := json.Unmarshal([]byte(out["topo"]), &node); err != nil {

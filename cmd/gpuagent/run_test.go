@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -53,12 +54,15 @@ func TestASignalReachesTheProgram(t *testing.T) {
 
 func TestTheProgramInheritsExactlyOurDescriptors(t *testing.T) {
 	skipIfShort(t)
-	for _, launcher := range launchers {
+	var unwrapped string
+	for _, launcher := range append([]string{""}, launchers...) {
 		r, w, err := os.Pipe()
 		must(t, err)
 		cmd := builds.Command(t, append(strings.Fields(launcher), "sh", "-c", "cat >&3; ls /proc/$$/fd")...)
 		cmd.Stdin, cmd.ExtraFiles = strings.NewReader("for PMI_FD"), []*os.File{w}
-		apptest.Run(t, cmd).OK().Is("0\n1\n2\n3")
+		got := apptest.Run(t, cmd).OK()
+		unwrapped = cmp.Or(unwrapped, strings.TrimSpace(got.Stdout))
+		got.Is(unwrapped)
 		must(t, w.Close())
 		if got, _ := io.ReadAll(r); string(got) != "for PMI_FD" {
 			t.Errorf("%s: got %q", launcher, got)

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 	"github.com/tetratelabs/wazero/sys"
 
@@ -25,8 +27,8 @@ const (
 	defaultModuleMiB = 128
 	maxModuleMiB     = 4096
 	maxModuleBytes   = 64 << 20
-	// maxInstances bounds the calls that run at once, each with its own memory.
-	maxInstances = 4
+	// maxChecking bounds the checks that run at once, each with its own memory.
+	maxChecking = 4
 	// maxOutputBytes bounds stdout and stderr of one call together.
 	maxOutputBytes = 2 * wire.MaxFromPlugin
 	compileTimeout = 2 * time.Minute
@@ -35,9 +37,9 @@ const (
 // module is a compiled WASM plugin. Each call gets a fresh instance with no
 // files, environment or network: it can only talk to us.
 type module struct {
-	handle    *Handle
-	opts      Options
-	instances chan struct{}
+	handle   *Handle
+	opts     Options
+	checking chan struct{}
 
 	// closing ends every instance.
 	closing context.Context
@@ -50,7 +52,7 @@ type module struct {
 }
 
 func newModule(h *Handle, opts Options) *module {
-	m := &module{handle: h, opts: opts, instances: make(chan struct{}, maxInstances)}
+	m := &module{handle: h, opts: opts, checking: make(chan struct{}, maxChecking)}
 	m.closing, m.dismiss = context.WithCancel(context.Background())
 	return m
 }
@@ -103,7 +105,7 @@ func (m *module) compile(ctx context.Context, code []byte, cacheDir string) (err
 	}
 	m.runtime = wazero.NewRuntimeWithConfig(ctx, cfg)
 	if _, err = wasi_snapshot_preview1.Instantiate(ctx, m.runtime); err == nil {
-		m.compiled, err = m.runtime.CompileModule(ctx, code)
+		m.compiled, err = m.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), 8)), code)
 	}
 	if err != nil {
 		m.free()
@@ -112,11 +114,14 @@ func (m *module) compile(ctx context.Context, code []byte, cacheDir string) (err
 }
 
 func (m *module) call(ctx context.Context, req wire.Request, needs core.Needs, result any) error {
-	select {
-	case m.instances <- struct{}{}:
-		defer func() { <-m.instances }()
-	case <-ctx.Done():
-		return ctx.Err()
+	// Only checks queue. One that waits for the node may need this module's Discover to run.
+	if req.Method == wire.Check {
+		select {
+		case m.checking <- struct{}{}:
+			defer func() { <-m.checking }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	box := newSandbox(req.Host, needs, m.handle.Config)
 	req = box.admit(req)

@@ -48,7 +48,7 @@ func (b *Builds) Build(t testing.TB, name, pkg string, env ...string) string {
 	t.Helper()
 	root := plugintest.ModuleRoot(t)
 	build, _ := b.once.LoadOrStore(fmt.Sprint(name, pkg, env), sync.OnceValues(func() (string, error) {
-		dir, err := os.MkdirTemp(b.dir, "")
+		dir, err := os.MkdirTemp(b.dir, "") //nolint:usetesting // it outlives the test that builds it
 		if err != nil {
 			return "", err
 		}

@@ -64,7 +64,7 @@ func (s *planning) confineRequest(index int, rank placement.Rank, all []placemen
 		Own: rank.Devices, Slots: rank.Slots, Visible: s.gpus.devices,
 		Share: s.opts.Share, Force: s.opts.Force, ByIndex: s.opts.ByIndex, Program: s.Program,
 	}
-	keepsAll := req.Ranks == 1 && len(rank.Devices) == len(s.gpus.devices) && s.opts.Slot == nil && s.opts.GPUsPerRank == 0
+	keepsAll := req.Ranks == 1 && len(rank.Devices) == len(s.gpus.devices) && s.opts.Slot == nil && s.opts.GPUsPerRank == 0 && !s.opts.RoundRobin
 	switch {
 	case s.opts.NoGPUBind:
 		req.Share = core.ShareNone

@@ -11,7 +11,6 @@ import (
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/internal/job"
 	"github.com/gpuagent/gpuagent/internal/placement"
-	"github.com/gpuagent/gpuagent/sdk/render"
 )
 
 // Launchers answers for all launcher plugins at once.
@@ -186,7 +185,7 @@ func (s *planning) finish(ctx context.Context, first int, shown, all []placement
 		s.warn("rank %s: the GPU's NUMA node has too few cores in the job's pool, so cores are taken from further out", core.IDs(far...))
 	}
 	if shown[0].Crowded && !s.opts.NoCPUBind {
-		s.warn("there are more ranks than the pool's %s, so ranks share cores", render.Count(s.node.CoresIn(cpusOf(all)), "core"))
+		s.warn("the job's pool has fewer cores than ranks or slots, so ranks share cores")
 	}
 	plan.Warnings = append([]string{}, s.warnings...)
 	return plan, nil
@@ -196,12 +195,4 @@ func (s *planning) warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.warnings, text) {
 		s.warnings = append(s.warnings, text)
 	}
-}
-
-func cpusOf(ranks []placement.Rank) core.IDSet {
-	var cpus core.IDSet
-	for _, rank := range ranks {
-		cpus = cpus.Union(rank.CPUs)
-	}
-	return cpus
 }

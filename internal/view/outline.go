@@ -192,7 +192,11 @@ func size(card []core.GPU) string {
 		parts = append(parts, render.Count(len(card), "partition"))
 	}
 	if units := card[0].ComputeUnits; units > 0 {
-		parts = append(parts, fmt.Sprint(units, " CUs"))
+		noun := "CU"
+		if strings.HasPrefix(card[0].Arch, "sm_") {
+			noun = "SM"
+		}
+		parts = append(parts, render.Count(units, noun))
 	}
 	if len(card) > 1 {
 		return strings.Join(parts, " of ")

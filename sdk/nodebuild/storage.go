@@ -2,7 +2,6 @@ package nodebuild
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"path"
 
@@ -59,11 +58,7 @@ func AppendLines(tree *machine.Tree, name string, lines ...string) {
 
 // SetACS gives a bridge a configuration space with that ACS control word.
 func SetACS(tree *machine.Tree, bridge string, control uint16) {
-	config := make([]byte, 4096)
-	config[0x06], config[0x34], config[0x40] = 0x10, 0x40, 0x10 // a capability list with only PCI Express
-	copy(config[0x100:], "\x0d\x00\x01\x00\x1f\x00")
-	binary.LittleEndian.PutUint16(config[0x106:], control)
-	tree.Write(pci.Root+"/"+bridge+"/config", string(config))
+	tree.Write(pci.Root+"/"+bridge+"/config", BridgeConfig(control))
 }
 
 // AddBlock adds a virtual block device on top of others. files are name, content, name, content...

@@ -111,7 +111,7 @@ func launch(ctx context.Context, host core.CommandHost, inv core.Invocation, o o
 
 func (o options) launchOptions(env core.Env, vendor string) (core.LaunchOptions, error) {
 	opts := core.LaunchOptions{
-		Vendor: vendor, RoundRobin: true, Bias: o.bias, GPUsPerRank: max(1, o.devices),
+		Vendor: vendor, RoundRobin: true, Bias: o.bias, GPUsPerRank: o.devices,
 		Visible: core.VisibleOwn, ByIndex: true, Memory: core.MemoryBind, NoCPUBind: o.method == nobind,
 	}
 	switch {

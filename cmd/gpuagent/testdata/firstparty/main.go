@@ -8,11 +8,12 @@ import (
 	"github.com/gpuagent/gpuagent/plugins/amd"
 	"github.com/gpuagent/gpuagent/plugins/node"
 	"github.com/gpuagent/gpuagent/plugins/nvidia"
+	"github.com/gpuagent/gpuagent/plugins/storage"
 	"github.com/gpuagent/gpuagent/sdk"
 )
 
 func main() {
-	for _, p := range []core.Plugin{node.Plugin{}, amd.Plugin{}, nvidia.Plugin{}} {
+	for _, p := range []core.Plugin{node.Plugin{}, amd.Plugin{}, nvidia.Plugin{}, storage.Plugin{}} {
 		if p.Describe().Name == os.Args[0] {
 			sdk.Serve(p)
 		}

@@ -94,6 +94,7 @@ type PluginStatus struct {
 	Abilities []core.Ability `json:"abilities"`
 	Routes    []config.Route `json:"routes"`
 	Commands  []string       `json:"commands,omitempty"`
+	LinkNames []string       `json:"link_names,omitempty"`
 	Needs     core.Needs     `json:"needs,omitzero"`
 	// Error is Err's text: why the plugin did not load.
 	Error string `json:"error,omitempty"`
@@ -119,7 +120,7 @@ func (a *App) PluginStatuses(ctx context.Context) []PluginStatus {
 			}
 			s.Version, s.Summary, s.Needs, s.Abilities = m.Version, m.Summary, m.Needs, append(s.Abilities, m.Abilities...)
 			for _, command := range m.Commands {
-				s.Commands = append(s.Commands, command.Name)
+				s.Commands, s.LinkNames = append(s.Commands, command.Name), append(s.LinkNames, command.LinkNames...)
 			}
 			for _, route := range config.AllRoutes() {
 				if on, _ := a.Router.Candidates(route); slices.Contains(on, h) && m.Can(router.Ability(route)) {

@@ -1,25 +1,45 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpuagent/gpuagent/core"
 )
 
-// version names the commit too, if the build recorded one.
+// commit is set by the linker when tools/dist builds the packages.
+var commit string
+
+// version names the release and the commit.
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				return fmt.Sprintf("%s (commit %.12s)", core.Version, setting.Value)
-			}
+	return fmt.Sprintf("%s (commit %s)", core.Version, cmp.Or(commit, recordedCommit(), "unknown"))
+}
+
+// recordedCommit returns what the go command knew: the commit of a clone, or what `go install` fetched.
+func recordedCommit() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok || info.Main.Version == "(devel)" {
+		return ""
+	}
+	// A version is a tag, or else ends in "-" and the commit.
+	name, modified := strings.CutSuffix(info.Main.Version, "+dirty")
+	if i := strings.LastIndexByte(name, '-'); i >= 0 && len(name[i+1:]) == 12 {
+		name = name[i+1:]
+	}
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			name = fmt.Sprintf("%.12s", setting.Value)
 		}
 	}
-	return core.Version
+	if modified {
+		name += "+modified"
+	}
+	return name
 }
 
 func (c *cli) versionCommand() *cobra.Command {

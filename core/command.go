@@ -14,6 +14,9 @@ type CommandInfo struct {
 	// Such a drop-in gets every argument after its name untouched. Any other
 	// command loses gpuagent's own --node, --config and --log-level before "--".
 	LinkNames []string `json:"link_names,omitempty"`
+	// Surveys are argument lists with which the command only reads. `snapshot`
+	// runs them, to capture what the command needs.
+	Surveys [][]string `json:"surveys,omitempty"`
 	// ErrorStatus replaces 1 as the exit status of an error, gpuagent's own included.
 	ErrorStatus int `json:"error_status,omitempty"`
 }

@@ -69,6 +69,26 @@ type Origin struct {
 	Kind OriginKind `json:"kind"`
 	// Name is the value of --node.
 	Name string `json:"name,omitempty"`
+	// Of and Taken say what a snapshot of gpuagent's own was made of, and when.
+	Of    OriginKind `json:"of,omitempty"`
+	Taken time.Time  `json:"taken,omitzero"`
+	// Recording says that a snapshot is being made, so that every read must pass through gpuagent.
+	Recording bool `json:"recording,omitempty"`
+}
+
+// Complete reports whether a file's absence proves anything. It does on this
+// machine and in gpuagent's snapshot of one; any other dump may have left the file out.
+func (o Origin) Complete() bool { return o.Live() || o.Of == OriginLive }
+
+// Constructed reports whether this is an example, or a snapshot of one.
+func (o Origin) Constructed() bool { return o.Kind == OriginExample || o.Of == OriginExample }
+
+// Now returns the time as of which the machine is judged.
+func (o Origin) Now() time.Time {
+	if o.Taken.IsZero() {
+		return time.Now()
+	}
+	return o.Taken
 }
 
 // Live reports whether this is the real machine. Only then may a plugin use a
@@ -77,10 +97,10 @@ func (o Origin) Live() bool { return o.Kind == OriginLive }
 
 // Label is the line that marks output about another machine, or "" for this one.
 func (o Origin) Label() string {
-	switch o.Kind {
-	case OriginLive:
+	switch {
+	case o.Live():
 		return ""
-	case OriginExample:
+	case o.Constructed():
 		return o.Name + " (a constructed example, not a real machine)"
 	default:
 		return o.Name + " (" + string(o.Kind) + ")"

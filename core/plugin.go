@@ -93,6 +93,18 @@ type Needs struct {
 	// Env names the variables that the plugin looks at: of a job, if it is a
 	// WASM launcher, and of its own environment, if it is a process.
 	Env []string `json:"env,omitempty"`
+	// Excerpts keep a snapshot small. It leaves out other files above 1 MiB.
+	Excerpts []Excerpt `json:"excerpts,omitempty"`
+}
+
+// Excerpt says which part of a large or private file matters to a plugin.
+type Excerpt struct {
+	// Path is a pattern as for [path.Match]. One without a slash matches a file's name.
+	Path string `json:"path"`
+	// Lines keeps the lines that hold one of these texts.
+	Lines []string `json:"lines,omitempty"`
+	// Words keeps just these texts, if the file holds them. It suits a binary.
+	Words []string `json:"words,omitempty"`
 }
 
 // Can reports whether the plugin has the ability.

@@ -36,7 +36,9 @@ type Sources struct {
 	File string
 	// SystemDir is searched for config.yaml and conf.d/*.yaml.
 	SystemDir string
-	Env       core.Env
+	// Recorded holds the settings with which a snapshot was taken. All other sources win over it.
+	Recorded []Setting
+	Env      core.Env
 	// Flags holds values by dotted key, such as "log.level".
 	Flags map[string]string
 }
@@ -46,12 +48,36 @@ type Value struct {
 	Key    string          `json:"key"`
 	Value  json.RawMessage `json:"value"`
 	Source string          `json:"source"`
+	path   []string
+}
+
+// Setting is a value under its whole key, whose parts may hold dots.
+type Setting struct {
+	Path  []string        `json:"path"`
+	Value json.RawMessage `json:"value"`
+}
+
+// Settings returns what the sources have set, sorted by key.
+func (c *Config) Settings() []Setting {
+	settings := make([]Setting, len(c.set))
+	for i, v := range c.set {
+		settings[i] = Setting{v.path, v.Value}
+	}
+	return settings
 }
 
 // Load merges the sources. It fails on a file that it cannot trust or parse;
 // a wrong key or value is left out, and listed in [Config.Problems].
 func Load(src Sources) (*Config, error) {
 	l := newLoader()
+	for _, s := range src.Recorded {
+		var value any
+		if len(s.Path) > 0 && json.Unmarshal(s.Value, &value) == nil {
+			l.add("snapshot", nest(s.Path, value))
+		}
+	}
+	// What a later release has written, and this one does not know, is no fault of the user's.
+	l.problems = nil
 	// The environment is applied late, but vouches for files from the start.
 	envOwners, err := trust.ParseOwners(strings.FieldsFunc(src.Env[envPrefix+"TRUSTED_OWNERS"], isListSeparator))
 	if err != nil {
@@ -152,7 +178,7 @@ func (l *loader) finish() (*Config, error) {
 	}
 	for _, key := range l.merged.Keys() {
 		value, _ := json.Marshal(l.merged.Get(key)) // the checker let only JSON's types through
-		cfg.set = append(cfg.set, Value{strings.ReplaceAll(key, delimiter, "."), value, l.sources[key]})
+		cfg.set = append(cfg.set, Value{strings.ReplaceAll(key, delimiter, "."), value, l.sources[key], strings.Split(key, delimiter)})
 	}
 	return cfg, nil
 }
@@ -172,7 +198,7 @@ func appendDefaults(values []Value, prefix string, section reflect.Value) []Valu
 			values = appendDefaults(values, prefix+key+".", v)
 		case !slices.ContainsFunc(values, func(set Value) bool { return set.Key == prefix+key }):
 			text, _ := json.Marshal(v.Interface())
-			values = append(values, Value{prefix + key, text, "default"})
+			values = append(values, Value{Key: prefix + key, Value: text, Source: "default"})
 		}
 	}
 	return values

@@ -21,6 +21,9 @@ func scalar(t reflect.Type, is string, v any) (any, error) {
 		return nil, errors.New("want a single value")
 	}
 	text := strings.TrimSpace(fmt.Sprint(v))
+	if number, ok := v.(float64); ok {
+		text = strconv.FormatFloat(number, 'f', -1, 64)
+	}
 	switch {
 	case t == reflect.TypeFor[core.Duration]():
 		if _, err := strconv.ParseFloat(text, 64); err == nil && text != "0" {

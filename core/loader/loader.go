@@ -69,6 +69,12 @@ func New(opts Options) *Loader {
 	return l
 }
 
+// Linked returns a handle on code in this process, apart from any loader and config.
+func Linked(p core.Plugin) *Handle {
+	m := core.ManifestOf(p)
+	return &Handle{Name: m.Name, Mode: config.Builtin, builtin: p, manifest: &m}
+}
+
 // Known returns the plugins that are built in or named in the config. Unlike
 // All it reads no folder, which keeps `run` independent of what is installed.
 func (l *Loader) Known() []*Handle { return l.known }

@@ -75,7 +75,7 @@ func (r *Router) ChecksOf(ctx context.Context, h *loader.Handle, names []string)
 		return slices.ContainsFunc(m.Checks, func(c core.CheckInfo) bool { return c.Name == name })
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.cfg.Checks)) {
-		if pluginOf(name) == h.Name && !has(name) {
+		if pluginOf(name) == h.Name && !has(name) && !r.hasStandIn(h.Name) {
 			return nil, r.problem(errors.New("there is no such check: `gpuagent check --list` shows them"), "checks", name)
 		}
 	}
@@ -98,7 +98,7 @@ func (r *Router) ChecksOf(ctx context.Context, h *loader.Handle, names []string)
 // results are joined in the route's order.
 func EachChecker[T any](ctx context.Context, r *Router, names []string, visit func([]Check) []T) ([]T, error) {
 	for _, name := range slices.Sorted(maps.Keys(r.cfg.Checks)) {
-		if r.plugins.Get(pluginOf(name)) == nil {
+		if r.plugins.Get(pluginOf(name)) == nil && !r.hasStandIn(pluginOf(name)) {
 			return nil, r.problem(fmt.Errorf("no plugin is named %q", pluginOf(name)), "checks", name)
 		}
 	}

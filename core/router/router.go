@@ -16,12 +16,15 @@ import (
 
 // Router routes requests to the plugins of one loader.
 type Router struct {
-	plugins *loader.Loader
-	cfg     *config.Config
+	plugins  *loader.Loader
+	cfg      *config.Config
+	standIns []standIn
 }
 
 // New returns a router.
-func New(plugins *loader.Loader, cfg *config.Config) *Router { return &Router{plugins, cfg} }
+func New(plugins *loader.Loader, cfg *config.Config) *Router {
+	return &Router{plugins: plugins, cfg: cfg}
+}
 
 // Ability returns what a plugin needs in order to serve a route.
 func Ability(route config.Route) core.Ability {
@@ -39,6 +42,14 @@ func Ability(route config.Route) core.Ability {
 // Candidates returns, in order, the enabled plugins that may serve a route,
 // without starting any. Some may turn out to lack the ability.
 func (r *Router) Candidates(route config.Route) ([]*loader.Handle, error) {
+	handles, err := r.installed(route)
+	if err != nil {
+		return nil, err
+	}
+	return r.withStandIns(route, handles), nil
+}
+
+func (r *Router) installed(route config.Route) ([]*loader.Handle, error) {
 	names, explicit := r.cfg.Routes[route]
 	if !explicit {
 		return r.byDefault(route), nil

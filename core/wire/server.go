@@ -62,7 +62,7 @@ func (s Server) handle(ctx context.Context, m Message, remote *remote) (any, err
 		_ = os.Setenv(name, value) // a name that cannot be set cannot be asked for either
 	}
 	var host core.CommandHost = remote
-	if s.Local != nil && m.Origin.Live() {
+	if s.Local != nil && m.Origin.Live() && !m.Origin.Recording {
 		host = local{s.Local, remote}
 	}
 	return Dispatch(ctx, s.Plugin, host, params)

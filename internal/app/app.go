@@ -14,6 +14,7 @@ import (
 	"github.com/gpuagent/gpuagent/core/loader"
 	"github.com/gpuagent/gpuagent/core/router"
 	"github.com/gpuagent/gpuagent/internal/launch"
+	"github.com/gpuagent/gpuagent/internal/snapshot"
 	"github.com/gpuagent/gpuagent/internal/topology"
 	"github.com/gpuagent/gpuagent/sdk/machine"
 )
@@ -42,9 +43,16 @@ type App struct {
 	source     func() (*topology.Source, error)
 }
 
-// New loads the config. It starts no plugin and opens no node. The caller
+// New loads the config. It starts no plugin. The caller
 // decides which of the config's problems matter, and must Close the App.
 func New(ctx context.Context, opts Options) (*App, error) {
+	source := sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) })
+	// A node that does not open is an error only for a command that uses it.
+	var recorded snapshot.Manifest
+	if opened, err := source(); err == nil && opened.Snapshot != nil {
+		recorded = *opened.Snapshot
+	}
+	opts.Sources.Recorded = slices.DeleteFunc(recorded.Settings, func(s config.Setting) bool { return !travels(s, opts.Builtins) })
 	cfg, err := config.Load(opts.Sources)
 	if err != nil {
 		return nil, err
@@ -54,10 +62,12 @@ func New(ctx context.Context, opts Options) (*App, error) {
 		JSONFormat: cfg.Log.JSON, DisableTime: !cfg.Log.JSON,
 	})
 	plugins := loader.New(loader.Options{Builtins: opts.Builtins, BuiltinMode: opts.BuiltinMode, Config: cfg, Env: opts.Sources.Env, Log: log})
+	routes := router.New(plugins, cfg)
+	routes.Replay(recorded.Plugins)
 	return &App{
-		Config: cfg, Env: opts.Sources.Env, Log: log, Plugins: plugins, Router: router.New(plugins, cfg),
+		Config: cfg, Env: opts.Sources.Env, Log: log, Plugins: plugins, Router: routes,
 		builtins: opts.Builtins, configFile: opts.Sources.File,
-		source: sync.OnceValues(func() (*topology.Source, error) { return topology.Open(ctx, opts.Node) }),
+		source: source,
 	}, nil
 }
 

@@ -34,24 +34,24 @@ func (a *App) Conform(ctx context.Context, name string, entry config.Plugin) ([]
 	defer plugins.Close()
 	routes := router.New(plugins, cfg)
 	return conformance.Run(ctx, conformance.Subject{Manifest: m, Plugin: plugins.Get(name), Host: func(m machine.Machine) core.CommandHost {
-		return testHost{hostOf(ctx, &topology.Source{Machine: m}, m, routes, Full), routes}
+		return readOnlyHost{hostOf(ctx, &topology.Source{Machine: m}, m, routes, Full), routes}
 	}}), nil
 }
 
-// testHost lets a command look, but not act.
-type testHost struct {
+// readOnlyHost lets a command look, but not act.
+type readOnlyHost struct {
 	core.Host
 	routes *router.Router
 }
 
-var errConformance = errors.New("not available in a conformance test")
+var errReadOnly = errors.New("a command may only read here")
 
-func (testHost) Spawn(context.Context, core.Program) (int, error) { return 0, errConformance }
+func (readOnlyHost) Spawn(context.Context, core.Program) (int, error) { return 0, errReadOnly }
 
-func (testHost) Place(context.Context, core.LaunchOptions) (core.Plan, error) {
-	return core.Plan{}, errConformance
+func (readOnlyHost) Place(context.Context, core.LaunchOptions) (core.Plan, error) {
+	return core.Plan{}, errReadOnly
 }
 
-func (h testHost) Readings(ctx context.Context) (core.Readings, error) {
+func (h readOnlyHost) Readings(ctx context.Context) (core.Readings, error) {
 	return h.routes.Read(ctx, h.Host)
 }

@@ -240,3 +240,18 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		}
 	}
 }
+
+// Answer returns a command's JSON without its origin, which alone may differ between a node and its snapshot.
+func Answer(t testing.TB, output string) string {
+	t.Helper()
+	var doc map[string]json.RawMessage
+	if json.Unmarshal([]byte(output), &doc) != nil {
+		return output
+	}
+	delete(doc, "origin")
+	text, err := json.MarshalIndent(doc, "", " ")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}

@@ -118,6 +118,7 @@ func (c *cli) root() *cobra.Command {
 		&cobra.Group{ID: groupNode, Title: "The node:"},
 		&cobra.Group{ID: groupPlugins, Title: "From plugins:"})
 	root.AddCommand(c.runCommand(), c.planCommand(), c.statusCommand(), c.topoCommand(), c.checkCommand(),
+		c.snapshotCommand(), c.diffCommand(),
 		c.pluginsCommand(), c.configCommand(), c.versionCommand())
 	for _, p := range c.builtins {
 		for _, info := range p.Describe().Commands {

@@ -7,7 +7,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/core/router"
@@ -67,7 +66,7 @@ func Run(ctx context.Context, routes *router.Router, host core.Host, names []str
 		if check.Readings {
 			req.Readings = readings()
 		}
-		req.Now = time.Now()
+		req.Now = host.Origin().Now()
 		result, _ := check.Run(ctx, host, req) // a failure is among the findings
 		return result.Findings
 	}

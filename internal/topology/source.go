@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/internal/hwloc"
+	"github.com/gpuagent/gpuagent/internal/snapshot"
 	"github.com/gpuagent/gpuagent/sdk/machine"
 	"github.com/gpuagent/gpuagent/sdk/nodebuild"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
@@ -25,6 +26,8 @@ type Source struct {
 	machine.Machine
 	// xml is the topology, if it came from hwloc. The machine then has no files.
 	xml *core.Node
+	// Snapshot is the manifest, if the machine is a snapshot of gpuagent's own.
+	Snapshot *snapshot.Manifest
 }
 
 // Open opens this machine for "", and otherwise an example, a folder, a .tar.gz or hwloc XML.
@@ -36,6 +39,8 @@ func Open(ctx context.Context, name string) (*Source, error) {
 	if err == nil && source.Origin().Kind == core.OriginSnapshot {
 		if root := sysfs.At(ctx, source, "/"); !root.Exists("sys") && !root.Exists("proc") {
 			err = errors.New("no sys/ or proc/ at its top, so it is not a snapshot")
+		} else {
+			source.Machine, source.Snapshot, err = snapshot.Replay(ctx, source.Machine)
 		}
 	}
 	if err != nil {

@@ -48,7 +48,7 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 func withoutKFD(cards []core.PCIDevice, origin core.Origin) core.Inventory {
 	var found core.Inventory
 	for _, card := range cards {
-		if origin.Live() || card.Driver != "amdgpu" && card.Driver != "" {
+		if origin.Complete() || card.Driver != "amdgpu" && card.Driver != "" {
 			found.Unusable = append(found.Unusable, unknownToKFD(card))
 			continue
 		}
@@ -110,7 +110,7 @@ func (d *discovery) run(ctx context.Context) (core.Inventory, error) {
 			d.found.Unusable = append(d.found.Unusable, unknownToKFD(card))
 		}
 	}
-	if !hasDRI && d.host.Origin().Live() && len(d.found.GPUs) > 0 {
+	if !hasDRI && d.host.Origin().Complete() && len(d.found.GPUs) > 0 {
 		d.found.Warnings = append(d.found.Warnings, "/dev/dri is absent, so ROCm can open no GPU here: pass it into the container")
 	}
 	narrowToL3(ctx, d.host, d.found.GPUs)
@@ -201,6 +201,11 @@ func (d *discovery) complete(ctx context.Context, node kfd.Node, gpu *core.GPU) 
 	}
 	if card := d.card(gpu.PCI); d.brief && card != nil && card.NUMA != nil {
 		return nil
+	}
+	if first, err := node.FirstLink(); d.brief && err == nil && len(first) > 0 {
+		if d.follow(ctx, []kfd.Properties{first}, gpu); gpu.NUMA != nil {
+			return nil
+		}
 	}
 	links, err := node.Links()
 	d.follow(ctx, links, gpu)

@@ -29,7 +29,7 @@ func checkModules(ctx context.Context, host core.Host, _ core.CheckRequest, expe
 	if listErr != nil && !sysfs.Absent(listErr) {
 		return core.CheckResult{}, listErr
 	}
-	if listErr != nil && (!host.Origin().Live() || !files.Exists("sys/module")) {
+	if listErr != nil && (!host.Origin().Complete() || !files.Exists("sys/module")) {
 		return gpucheck.Only(core.Unknown, "the list of modules is out of reach: %v", listErr), nil
 	}
 	has := func(name string) bool {

@@ -56,7 +56,7 @@ func (Plugin) Describe() core.Manifest {
 	m := core.Manifest{
 		Name: "node", Version: core.Version, Summary: "Checks of PCIe, RDMA, mounts, drives, memory and CPUs",
 		// The mount checks ask about whichever paths the site names.
-		Needs: core.Needs{Paths: []string{"/"}},
+		Needs: core.Needs{Paths: []string{"/"}, Excerpts: []core.Excerpt{{Path: "/proc/*/stat", Lines: []string{") D"}}}},
 	}
 	for _, c := range checks() {
 		m.Checks = append(m.Checks, c.CheckInfo)
@@ -106,7 +106,7 @@ func skip(why string) (core.CheckResult, error) { return gpucheck.Only(core.Skip
 // absent is the verdict when the files for a check are missing. On this machine
 // and in an example that means it does not apply; a dump may just have left them out.
 func absent(host core.Host, what string) (core.CheckResult, error) {
-	if kind := host.Origin().Kind; kind == core.OriginLive || kind == core.OriginExample {
+	if origin := host.Origin(); origin.Complete() || origin.Constructed() {
 		return skip("the node has no " + what)
 	}
 	return gpucheck.Only(core.Unknown, "the node's data shows no %s", what), nil

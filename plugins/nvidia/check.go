@@ -90,7 +90,7 @@ func readingsOf(gpus []core.GPU, all core.Readings, origin core.Origin) (reading
 	why = core.Finding{Status: core.Unknown, Message: "only NVML knows this", Fix: "install the gpuagent-nvml drop"}
 	if i := slices.IndexFunc(all.Warnings, func(w string) bool { return strings.Contains(strings.ToLower(w), "nvml") }); i >= 0 {
 		why.Message, why.Fix = all.Warnings[i], ""
-	} else if !origin.Live() {
+	} else if !origin.Complete() {
 		why.Message, why.Fix = "this node's data holds no readings from NVML", ""
 	}
 	for _, gpu := range gpus {

@@ -51,9 +51,9 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 			reason = cmp.Or(reason, denied(ctx, host, gpu.DeviceFile))
 		case card.Driver != "" && card.Driver != "nvidia":
 			reason = "bound to " + card.Driver + ", not nvidia"
-		case card.Driver == "" && host.Origin().Live():
+		case card.Driver == "" && host.Origin().Complete():
 			reason = "no driver is bound"
-		case len(driven) > 0 || host.Origin().Live():
+		case len(driven) > 0 || host.Origin().Complete():
 			reason = "not listed in " + procGPUs
 		}
 		if reason != "" {

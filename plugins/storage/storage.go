@@ -29,11 +29,13 @@ func (Plugin) Describe() core.Manifest {
 				Privilege: "root, to read ACS where nvidia_fs is not loaded"},
 		},
 		Commands: []core.CommandInfo{
-			{Name: "storage", Summary: "Show which route GPU I/O to a path takes, and why", ErrorStatus: core.Unknown.ExitCode()},
-			{Name: "gdscheck", Summary: "Drop-in for NVIDIA's gdscheck.py", LinkNames: []string{"gdscheck", "gdscheck.py"}},
+			{Name: "storage", Summary: "Show which route GPU I/O to a path takes, and why", ErrorStatus: core.Unknown.ExitCode(),
+				Surveys: [][]string{{}, {"--pairs"}}},
+			{Name: "gdscheck", Summary: "Drop-in for NVIDIA's gdscheck.py", LinkNames: []string{"gdscheck", "gdscheck.py"},
+				Surveys: [][]string{{"-V"}, {"-t"}}},
 		},
 		// The paths to judge can be anywhere, so only a site's grants can narrow this.
-		Needs: core.Needs{Paths: []string{"/"}, Helpers: system.Helpers()},
+		Needs: core.Needs{Paths: []string{"/"}, Helpers: system.Helpers(), Excerpts: system.Excerpts()},
 	}
 }
 

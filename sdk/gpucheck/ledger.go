@@ -64,7 +64,7 @@ type Ledger struct {
 	Through time.Time `json:"through,omitzero"`
 
 	req   core.CheckRequest
-	live  bool
+	dated bool
 	boot  time.Time // zero if unknown
 	at    time.Time // of the record being read
 	fresh []Incident
@@ -72,7 +72,7 @@ type Ledger struct {
 
 // OpenLedger resumes from the request's state. It needs /proc/uptime.
 func OpenLedger(ctx context.Context, host core.Host, req core.CheckRequest) (*Ledger, error) {
-	l := &Ledger{req: req, live: host.Origin().Live(), at: req.Now}
+	l := &Ledger{req: req, dated: host.Origin().Complete(), at: req.Now}
 	if len(req.State) > 0 {
 		if err := json.Unmarshal(req.State, l); err != nil {
 			return nil, fmt.Errorf("read the check's earlier state: %w", err)
@@ -113,7 +113,7 @@ func (l *Ledger) Records() iter.Seq[string] {
 				l.Incidents, l.fresh = nil, nil
 			}
 			switch {
-			case !l.live: // a snapshot is judged as of when it was taken
+			case !l.dated: // a dump does not tell when it was taken
 			case !record.Time.IsZero():
 				l.at = record.Time
 			case record.UptimeMicros != nil && !l.boot.IsZero():

@@ -162,6 +162,9 @@ func (p *Plugin) Read(ctx context.Context, host core.Host, req core.ReadRequest)
 
 // Check implements [core.Checker].
 func (p *Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+	if req.Check != p.Describe().Checks[0].Name {
+		return core.CheckResult{}, fmt.Errorf("no check %q", req.Check)
+	}
 	node, err := host.Node(ctx)
 	if err != nil {
 		return core.CheckResult{}, err

@@ -158,6 +158,9 @@ func (n Node) Text(name string) string {
 // Links returns the properties of the node's direct links.
 func (n Node) Links() ([]Properties, error) { return n.children("io_links") }
 
+// FirstLink returns the properties of a GPU's first link, which as a rule leads to its CPU.
+func (n Node) FirstLink() (Properties, error) { return readProperties(n.dir.Sub("io_links/0")) }
+
 // MemoryBytes returns the size of the GPU's own memory, or 0 if it is not listed.
 func (n Node) MemoryBytes() (uint64, error) {
 	banks, err := n.children("mem_banks")

@@ -20,6 +20,9 @@ import (
 
 // Check implements [core.Checker].
 func (p *Plugin) Check(ctx context.Context, host core.Host, req core.CheckRequest) (core.CheckResult, error) {
+	if req.Check != p.Describe().Checks[0].Name {
+		return core.CheckResult{}, fmt.Errorf("no check %q", req.Check)
+	}
 	if err := req.Expect.Decode(&struct{}{}); err != nil {
 		return core.CheckResult{}, err
 	}

@@ -37,7 +37,7 @@ func (c *checker) predict(platform bool, file string) error {
 }
 
 func (c *checker) arch() string {
-	if arch := c.sys.Text("/proc/sys/kernel/arch"); arch != "" || !c.sys.Live() {
+	if arch := c.sys.Text("/proc/sys/kernel/arch"); arch != "" || !c.sys.Complete() {
 		return cmp.Or(arch, "unknown")
 	}
 	return strings.NewReplacer("amd64", "x86_64", "arm64", "aarch64").Replace(runtime.GOARCH)

@@ -115,7 +115,7 @@ func (j *judge) unchecked(id, question string, err error) reason {
 	switch {
 	case errors.Is(err, system.ErrNoAnswer):
 		fix = "find out why it hangs, or allow more time with --timeout"
-	case !j.sys.Live():
+	case !j.sys.Complete():
 		fix = "run on the node itself"
 	}
 	return reason{id, "cannot tell " + question, err.Error(), fix}
@@ -135,7 +135,7 @@ func (j *judge) storage() {
 		r := j.unchecked("path.unreachable", "where the path leads", t.Err)
 		if errors.Is(t.Err, system.ErrNoAnswer) {
 			r.id, r.message = "path.no-answer", "the path's mount does not answer"
-		} else if j.sys.Live() {
+		} else if j.sys.Complete() {
 			r.fix = "check that the path exists, is mounted and may be entered"
 		}
 		j.add(MayClose, r, every...)

@@ -55,7 +55,7 @@ func (j *judge) nvidiaP2PDMA() {
 	case !slices.Contains(j.hooks, system.HookNVMe) && !slices.Contains(j.hooks, system.HookFabrics), value == "N":
 	case err == nil:
 		j.add(Closes, reason{"p2pdma.multipath", "P2PDMA needs NVMe multipath off", multipath + " is " + value, noMultipath}, P2PDMA)
-	case !sysfs.Absent(err) || !j.sys.Live() && !j.sys.Root.Exists("/sys/module/nvme_core/parameters"):
+	case !sysfs.Absent(err) || !j.sys.Complete() && !j.sys.Root.Exists("/sys/module/nvme_core/parameters"):
 		j.cannotTell("p2pdma.multipath", "whether NVMe multipath is off", err, P2PDMA)
 	}
 }

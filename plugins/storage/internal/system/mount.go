@@ -126,9 +126,7 @@ func (s *System) find(ctx context.Context, path string, open bool) (f found, err
 	if f.info, err = s.host.Stat(ctx, f.resolved); err != nil && (s.Live() || !sysfs.Absent(err)) {
 		return f, err
 	}
-	if !s.Live() {
-		f.info.Device = "" // it would be that of the capture's own disk
-	} else if open && f.info.Kind == core.KindFile {
+	if s.Live() && open && f.info.Kind == core.KindFile {
 		f.file = openDirect(f.resolved)
 	}
 	return f, nil

@@ -76,7 +76,7 @@ func (s *System) IOMMUOf(address string) (IOMMU, string, error) {
 		return IOMMUTranslating, "iommu_group/type is " + kind, nil
 	}
 	_, linkErr := dir.Link("iommu_group")
-	if sysfs.Absent(linkErr) && s.Live() {
+	if sysfs.Absent(linkErr) && s.Complete() {
 		return IOMMUOff, "there is no iommu_group", nil
 	}
 

@@ -76,8 +76,22 @@ func Helpers() [][]string {
 	return [][]string{{"ofed_info", "-s"}, {"lctl", "get_param", "version"}, {"weka", "version", "current"}}
 }
 
+// Excerpts says what matters of the large files that a System reads.
+func Excerpts() []core.Excerpt {
+	return []core.Excerpt{
+		// _text is there in any kernel, and tells the excerpt from a file that a container has emptied.
+		{Path: Kallsyms, Lines: []string{"_nvfs_dma_ops", "_dma_scsi_ops", SymbolP2PDMA, SymbolAIS, symbolDMAIterator, " _text"}},
+		{Path: "/boot/config-*", Lines: []string{"CONFIG_PCI", "CONFIG_64BIT"}},
+		{Path: "/lib/modules/*/build/.config", Lines: []string{"CONFIG_PCI", "CONFIG_64BIT"}},
+		{Path: "libamdhip64.so*", Words: []string{"hipAmdFileRead\x00", "hipAmdFileWrite\x00"}},
+	}
+}
+
 // Live reports whether this is the real machine.
 func (s *System) Live() bool { return s.host.Origin().Live() }
+
+// Complete reports whether a file's absence proves anything.
+func (s *System) Complete() bool { return s.host.Origin().Complete() }
 
 // Node returns the discovered node.
 func (s *System) Node() (*core.Node, error) { return s.host.Node(s.ctx) }
@@ -95,10 +109,10 @@ func (s *System) Stat(path string) (*core.FileInfo, error) {
 	if err == nil {
 		return &info, nil
 	}
-	if !sysfs.Absent(err) {
+	if !sysfs.Absent(err) || errors.Is(err, core.ErrUnavailable) {
 		return nil, err
 	}
-	if top, _, _ := strings.Cut(path[1:], "/"); !s.Live() && !s.Root.Exists(top) {
+	if top, _, _ := strings.Cut(path[1:], "/"); !s.Complete() && !s.Root.Exists(top) {
 		return nil, fmt.Errorf("/%s is %w", top, core.ErrUnavailable)
 	}
 	return nil, nil

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/internal/app"
+	"github.com/gpuagent/gpuagent/internal/snapshot"
+	"github.com/gpuagent/gpuagent/sdk/render"
+)
+
+type snapshotFlags struct {
+	output, salt string
+	anonymize    bool
+}
+
+func (c *cli) snapshotCommand() *cobra.Command {
+	var flags snapshotFlags
+	cmd := &cobra.Command{
+		Use: "snapshot [-o FILE]", GroupID: groupNode, Args: arguments(cobra.NoArgs),
+		Short:   "Capture the node in one file, for --node and diff",
+		Example: "  gpuagent snapshot --anonymize -o ticket.tar.gz\n  srun -N 100 gpuagent snapshot -o snapshots/%h.tar.gz",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return c.snapshot(cmd.Context(), flags) },
+	}
+	cmd.Flags().StringVarP(&flags.output, "output", "o", "%h.tar.gz", "write this `file`, in which %h is the host name; - is stdout")
+	cmd.Flags().BoolVar(&flags.anonymize, "anonymize", false, "replace host names, serial numbers, addresses and UUIDs")
+	cmd.Flags().StringVar(&flags.salt, "salt", "", "with --anonymize, replace alike in all snapshots that are given this secret `text`")
+	return cmd
+}
+
+func (c *cli) snapshot(ctx context.Context, flags snapshotFlags) error {
+	switch {
+	case flags.salt != "" && !flags.anonymize:
+		return core.Usagef("--salt goes with --anonymize")
+	case flags.output == "" || flags.output == "-" && isTerminal(c.stdout):
+		return core.Usagef("-o needs a file's name, or - with stdout redirected")
+	}
+	if _, err := c.open(ctx, app.Full); err != nil {
+		return err
+	}
+	snap, err := c.app.Capture(ctx)
+	if err == nil && flags.anonymize {
+		err = snap.Anonymize(cmp.Or(flags.salt, rand.Text()))
+	}
+	if err != nil {
+		return err
+	}
+	for _, note := range snap.LeftOut {
+		c.warn([]string{"left out " + note})
+	}
+	if flags.output == "-" {
+		return snap.Write(c.stdout)
+	}
+	short, _, _ := strings.Cut(snap.Host, ".")
+	file := strings.NewReplacer("%%", "%", "%h", strings.ReplaceAll(short, "/", "-")).Replace(flags.output)
+	if err := writeWhole(file, snap); err != nil {
+		return fmt.Errorf("write %s: %w", file, err)
+	}
+	_, err = fmt.Fprintln(c.stdout, render.Plain(file))
+	return err
+}
+
+// writeWhole replaces file only with a complete snapshot. It is the owner's alone, as the kernel log in it may be.
+func writeWhole(file string, snap *snapshot.Snapshot) error {
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it exists, and is not a plain file")
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(filepath.Dir(file), ".snapshot")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	if err := cmp.Or(snap.Write(f), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), file)
+}

@@ -37,6 +37,8 @@ type Handle struct {
 
 	describing sync.Mutex
 	manifest   *core.Manifest
+	failure    error
+	failedAt   time.Time
 	// ownName is what an external plugin calls itself.
 	ownName string
 	// stuck holds, by probe, the start of each call that has outlived its deadline and still runs.
@@ -68,10 +70,15 @@ func (e *TimeoutError) Error() string {
 
 // Manifest returns the plugin's description, starting the plugin if need be.
 func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
+	asked := time.Now()
 	h.describing.Lock()
 	defer h.describing.Unlock()
 	if h.manifest != nil {
 		return *h.manifest, nil
+	}
+	// Who has waited through one failure does not wait for a second.
+	if h.failedAt.After(asked) {
+		return core.Manifest{}, h.failure
 	}
 	err := h.fault
 	if err == nil {
@@ -85,7 +92,8 @@ func (h *Handle) Manifest(ctx context.Context) (core.Manifest, error) {
 		err = validate(m)
 	}
 	if err != nil {
-		return m, h.blame(err)
+		h.failure, h.failedAt = h.blame(err), time.Now()
+		return core.Manifest{}, h.failure
 	}
 	if h.Mode == config.WASM {
 		m = withoutCommands(m)

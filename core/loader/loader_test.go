@@ -85,7 +85,7 @@ func TestCallsOverlapAndKeepTheirErrnoInEveryMode(t *testing.T) {
 	for _, mode := range modes {
 		h := load(t, &echo{}, config.Plugin{Mode: mode, Timeout: core.Duration(time.Minute)})
 		var all sync.WaitGroup
-		for _, version := range strings.Fields("a b c d e f g h") {
+		for version := range strings.FieldsSeq("a b c d e f g h") {
 			all.Go(func() {
 				if got, err := ask(t, h, "version-"+version); !strings.Contains(got, "version-"+version) {
 					t.Errorf("%s: got %q and error %v", mode, got, err)

@@ -3,9 +3,11 @@ package app
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -108,6 +110,8 @@ func (a *App) ForLaunch(plugin string) error {
 	return nil
 }
 
+const discoveryTimeout = time.Minute
+
 // Detail says how much discovery must find out.
 type Detail bool
 
@@ -130,7 +134,8 @@ func hostOf(ctx context.Context, source *topology.Source, m machine.Machine, ven
 	// Discovery serves every asker, so it runs under ctx, not under the first one's deadline.
 	discover := sync.OnceValues(func() (*core.Node, error) { return source.Discover(ctx, vendors, bool(detail)) })
 	return machine.WithNode(m, func(asker context.Context) (*core.Node, error) {
-		if asker.Done() == nil {
+		// A rank saves the goroutine. It would have nothing better to do than wait.
+		if detail == Brief && asker.Done() == nil {
 			return discover()
 		}
 		done := make(chan struct{})
@@ -143,6 +148,8 @@ func hostOf(ctx context.Context, source *topology.Source, m machine.Machine, ven
 			return discover()
 		case <-asker.Done():
 			return nil, asker.Err()
+		case <-time.After(discoveryTimeout):
+			return nil, fmt.Errorf("discovery has not ended after %s: a driver may hang, see `gpuagent check`", discoveryTimeout)
 		}
 	})
 }

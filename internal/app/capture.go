@@ -49,7 +49,10 @@ func (a *App) Capture(ctx context.Context) (*snapshot.Snapshot, error) {
 	host := hostOf(ctx, recorded, recorder, a.Router, Full)
 
 	node, nodeErr := host.Node(ctx)
-	_, _ = a.Planner(hostOf(ctx, recorded, recorder, a.Router, Brief)).All(ctx, 0, a.Config.Run.Options())
+	if nodeErr == nil {
+		// A launch discovers and reads a little differently.
+		_, _ = a.Planner(hostOf(ctx, recorded, recorder, a.Router, Brief)).All(ctx, 0, a.Config.Run.Options())
+	}
 	readings := health.ReadOnce(ctx, a.Router, host)
 	report, err := health.Run(ctx, a.Router, host, nil, readings)
 	if err != nil {

@@ -32,6 +32,11 @@ func main() { sdk.Serve(plugin{}) }
 
 type plugin struct{}
 
+var (
+	_ core.Vendor   = plugin{}
+	_ core.Launcher = plugin{}
+)
+
 func (plugin) Describe() core.Manifest {
 	return core.Manifest{Name: vendor, Version: "1.0.0", Needs: core.Needs{Paths: []string{pci.Root}, Env: []string{mask}}}
 }

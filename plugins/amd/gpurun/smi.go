@@ -66,7 +66,7 @@ func numaByRank(ctx context.Context, host core.CommandHost, opts core.LaunchOpti
 	nodes := make([]int, max(plan.LocalSize, own+1))
 	for rank := range nodes {
 		shifted := opts
-		shifted.Bias += (rank - own) * opts.GPUsPerRank
+		shifted.Bias += (rank - own) * max(1, opts.GPUsPerRank)
 		other, err := host.Place(ctx, shifted)
 		if err != nil {
 			return nil, err

@@ -17,6 +17,7 @@ type Config struct {
 	Routes        Routes            `key:"routes"`
 	Run           Run               `key:"run"`
 	Checks        map[string]Check  `key:"checks"`
+	Agent         Agent             `key:"agent"`
 
 	// Owners are TrustedOwners, looked up.
 	Owners trust.Owners `key:"-"`
@@ -116,6 +117,16 @@ type Check struct {
 	Severity core.Status   `key:"severity" is:"warn|fail"`
 	Timeout  core.Duration `key:"timeout" is:"positive"`
 	Expect   core.Settings `key:"expect"`
+
+	// These concern the agent alone. The first four replace those of [Agent].
+	Interval     core.Duration  `key:"interval" is:"positive"`
+	BootGrace    *core.Duration `key:"boot_grace"`
+	FailAfter    int            `key:"fail_after" is:"positive"`
+	RecoverAfter *core.Duration `key:"recover_after"`
+	// Latch holds every failure until a clear, or none. Unset, it holds the fatal ones.
+	Latch *bool `key:"latch"`
+	// Drain lets the check's failure take the node out of Slurm's service.
+	Drain bool `key:"drain"`
 }
 
 // Disabled reports whether an "enabled" key says no.
@@ -126,5 +137,6 @@ func defaults() *Config {
 		PluginDirs: []string{"/usr/lib/gpuagent/plugins", "/etc/gpuagent/plugins"},
 		Log:        Log{Level: "warn"},
 		Run:        Run{SMT: true, Memory: core.MemoryPreferred, SlurmManagesGPUs: true},
+		Agent:      defaultAgent(),
 	}
 }

@@ -49,6 +49,9 @@ func scalar(t reflect.Type, is string, v any) (any, error) {
 			least = 1
 		}
 		n, err := strconv.ParseInt(text, 10, 32)
+		if is == "percent" && (err != nil || n < 0 || n > 100) {
+			return nil, fmt.Errorf("%.40q: want a whole number from 0 to 100", text)
+		}
 		if err != nil || int(n) < least {
 			return nil, fmt.Errorf("%.40q: want a whole number from %d up", text, least)
 		}

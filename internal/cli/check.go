@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,16 +22,15 @@ func (c *cli) checkCommand() *cobra.Command {
 		Short: "Say whether the node is fit for jobs",
 		Long: "Say whether the node is fit for jobs. A NAME is a plugin or one check.\n\n" +
 			"The exit status is 0 for pass, 1 warn, 2 fail, and 3 for unknown or unable to run.\n" +
-			"With --format npd or junit it is 0 for pass or warn, 1 fail, 3 unknown.",
+			"With --format npd or junit it is 0 for pass or warn, 1 fail, 3 unknown.\n" +
+			"With --format slurm it is 1 for fail, and 0 for all else.",
 		Example: "  gpuagent check\n  gpuagent check node.pcie-link --format nagios",
 	}
 	format := formatFlag(cmd.Flags(), health.Formats(), health.JSON)
 	list := cmd.Flags().Bool("list", false, "describe the checks, and run none")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return c.unable(*format, usageError(cmd, err)) })
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		for i := range names {
-			names[i] = strings.ToLower(names[i])
-		}
+		names = lowered(names)
 		if *list {
 			return withStatus(statusUnable, c.listChecks(cmd.Context(), names, *format == health.JSON))
 		}
@@ -62,7 +60,7 @@ func (c *cli) unable(format health.Format, err error) error {
 		finding := core.Finding{Check: "gpuagent", Status: core.Unknown, Message: err.Error()}
 		_ = format.Print(c.stdout, render.Style{}, health.NewReport(core.Origin{Kind: core.OriginLive}, []core.Finding{finding}))
 	}
-	return withStatus(statusUnable, err)
+	return withStatus(format.ExitCode(core.Unknown), err)
 }
 
 // listedCheck is the JSON form of a row of `check --list`.

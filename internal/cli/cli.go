@@ -119,7 +119,7 @@ func (c *cli) root() *cobra.Command {
 		&cobra.Group{ID: groupPlugins, Title: "From plugins:"})
 	root.AddCommand(c.runCommand(), c.planCommand(), c.statusCommand(), c.topoCommand(), c.checkCommand(),
 		c.snapshotCommand(), c.diffCommand(),
-		c.pluginsCommand(), c.configCommand(), c.versionCommand())
+		c.serveCommand(), c.agentCommand(), c.pluginsCommand(), c.configCommand(), c.versionCommand())
 	for _, p := range c.builtins {
 		for _, info := range p.Describe().Commands {
 			root.AddCommand(&cobra.Command{

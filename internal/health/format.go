@@ -19,14 +19,22 @@ const (
 	Nagios Format = "nagios"
 	NPD    Format = "npd"
 	JUnit  Format = "junit"
+	Slurm  Format = "slurm"
 )
 
 // Formats lists the formats.
-func Formats() []Format { return []Format{Table, JSON, Nagios, NPD, JUnit} }
+func Formats() []Format { return []Format{Table, JSON, Nagios, NPD, JUnit, Slurm} }
 
 // ExitCode returns the status that the format's reader takes for the node's.
 func (f Format) ExitCode(status core.Status) int {
 	code := status.ExitCode()
+	if f == Slurm {
+		// Any other status than 0 drains the node, which only a known fault may do.
+		if status == core.Fail {
+			return 1
+		}
+		return 0
+	}
 	if f != NPD && f != JUnit {
 		return code
 	}
@@ -47,7 +55,7 @@ func (f Format) Print(w io.Writer, style render.Style, r Report) error {
 		return render.JSON(w, r)
 	case Nagios:
 		return printNagios(w, r)
-	case NPD:
+	case NPD, Slurm:
 		_, err := fmt.Fprintln(w, r.Headline())
 		return err
 	case JUnit:

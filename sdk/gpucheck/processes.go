@@ -115,6 +115,18 @@ func (id identity) inJob() bool {
 	return false
 }
 
+// SlurmJob returns the id of the Slurm job whose cgroup holds the process, or "".
+func SlurmJob(ctx context.Context, files core.Files, p core.Process) string {
+	underSlurm := false
+	for _, name := range identify(ctx, files, p).cgroups {
+		if id, ok := strings.CutPrefix(name, "job_"); ok && underSlurm && id != "" && strings.Trim(id, "0123456789") == "" {
+			return id
+		}
+		underSlurm = underSlurm || strings.HasPrefix(name, "slurm") || strings.HasSuffix(name, "slurmstepd.scope")
+	}
+	return ""
+}
+
 func (id identity) describe(p core.Process) string {
 	details := []string{id.name}
 	if id.name == "" {

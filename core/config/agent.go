@@ -1,0 +1,55 @@
+package config
+
+import (
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+)
+
+// Agent configures `gpuagent serve`, and the commands that ask it.
+type Agent struct {
+	// StateDir and Socket default to places that depend on the user.
+	StateDir string `key:"state_dir" is:"path"`
+	Socket   string `key:"socket" is:"path"`
+
+	Interval         core.Duration `key:"interval" is:"positive"`
+	ReadingsInterval core.Duration `key:"readings_interval" is:"positive"`
+	// BootGrace is how long after boot no new failure counts.
+	BootGrace core.Duration `key:"boot_grace"`
+	// FailAfter is how many bad samples in a row make a failure.
+	FailAfter int `key:"fail_after" is:"positive"`
+	// RecoverAfter is how long the samples must stay good to end one.
+	RecoverAfter core.Duration `key:"recover_after"`
+	MaxEvents    int           `key:"max_events" is:"positive"`
+
+	// Admins may run checks and clear failures, as root and the agent's own user may.
+	Admins []string `key:"admins"`
+	// RequestsPerSecond is each client's allowance.
+	RequestsPerSecond int `key:"requests_per_second" is:"positive"`
+	Web               Web `key:"web"`
+
+	// NFDFile is where to keep the labels for Node Feature Discovery, if anywhere.
+	NFDFile string `key:"nfd_file" is:"path"`
+	Slurm   Slurm  `key:"slurm"`
+}
+
+// Web opens the agent's read-only TCP listeners.
+type Web struct {
+	ListenAddress []string `key:"listen_address"`
+	// ConfigFile is exporter-toolkit's, with TLS and authentication.
+	ConfigFile string `key:"config_file" is:"path"`
+}
+
+// Slurm bounds what the checks with a "drain" key may do.
+type Slurm struct {
+	// MaxDrainedPercent is the share of the cluster at which gpuagent drains no further node.
+	MaxDrainedPercent int `key:"max_drained_percent" is:"percent"`
+}
+
+func defaultAgent() Agent {
+	return Agent{
+		Interval: core.Duration(time.Minute), ReadingsInterval: core.Duration(15 * time.Second),
+		BootGrace: core.Duration(5 * time.Minute), FailAfter: 3, RecoverAfter: core.Duration(5 * time.Minute),
+		MaxEvents: 10_000, RequestsPerSecond: 100, Slurm: Slurm{MaxDrainedPercent: 10},
+	}
+}

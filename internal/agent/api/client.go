@@ -1,0 +1,106 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/gpuagent/gpuagent/internal/agent"
+	"github.com/gpuagent/gpuagent/internal/agent/store"
+)
+
+// readPatience bounds a request that the agent answers from memory.
+const readPatience = 10 * time.Second
+
+// Client asks an agent over its Unix socket.
+type Client struct{ Socket string }
+
+// Findings returns the present verdicts.
+func (c Client) Findings(ctx context.Context) (agent.Findings, error) {
+	return ask[agent.Findings](ctx, c, "/v1/findings", nil)
+}
+
+// Status returns the verdicts, the readings and the health of the plugins.
+func (c Client) Status(ctx context.Context) (agent.Status, error) {
+	return ask[agent.Status](ctx, c, "/v1/status", nil)
+}
+
+// Events returns a part of the history.
+func (c Client) Events(ctx context.Context, q store.Query) (Events, error) {
+	query := url.Values{"limit": {strconv.Itoa(q.Limit)}}
+	if q.After != nil {
+		query.Set("after", strconv.FormatUint(*q.After, 10))
+	}
+	return ask[Events](ctx, c, "/v1/events?"+query.Encode(), nil)
+}
+
+// Check has the agent run checks now.
+func (c Client) Check(ctx context.Context, req CheckRequest) (agent.Findings, error) {
+	return ask[agent.Findings](ctx, c, "/v1/check", req)
+}
+
+// Clear has the agent drop verdicts that it holds.
+func (c Client) Clear(ctx context.Context, req ClearRequest) (Cleared, error) {
+	return ask[Cleared](ctx, c, "/v1/clear", req)
+}
+
+// HTTP returns a client that sends every request to the socket, whatever its host.
+func (c Client) HTTP() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", c.Socket)
+		},
+	}}
+}
+
+// ask makes a GET, or a POST if there is a body.
+func ask[T any](ctx context.Context, c Client, path string, body any) (answer T, err error) {
+	method, patience, content := http.MethodGet, readPatience, []byte(nil)
+	if body != nil {
+		method, patience = http.MethodPost, writeTimeout
+		if content, err = json.Marshal(body); err != nil {
+			return answer, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(content))
+	if err != nil {
+		return answer, err
+	}
+	resp, err := c.HTTP().Do(req)
+	if err == nil {
+		defer resp.Body.Close()
+		content, err = io.ReadAll(resp.Body)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return answer, fmt.Errorf("no agent listens on %s: start gpuagent-node.service or `gpuagent serve`, or name its --socket", c.Socket)
+	case errors.Is(err, context.DeadlineExceeded):
+		return answer, fmt.Errorf("the agent on %s has not answered within %s", c.Socket, patience)
+	case err != nil:
+		if wrapped, ok := errors.AsType[*url.Error](err); ok {
+			err = wrapped.Err
+		}
+		return answer, fmt.Errorf("ask the agent on %s: %w", c.Socket, err)
+	}
+	problem := &Problem{Code: resp.StatusCode}
+	if json.Unmarshal(content, problem) != nil || problem.Schema == 0 {
+		return answer, fmt.Errorf("what listens on %s is not this agent: it answered %s", c.Socket, resp.Status)
+	}
+	if resp.StatusCode != http.StatusOK {
+		return answer, problem
+	}
+	return answer, json.Unmarshal(content, &answer)
+}

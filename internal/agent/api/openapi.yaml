@@ -1,0 +1,321 @@
+openapi: 3.0.3
+info:
+  title: gpuagent
+  version: "1"
+  description: |
+    The agent of one GPU node. On its Unix socket anyone may read, and root, the agent's user and
+    `agent.admins` may POST. TCP is read-only. Fields may be added, but are never renamed or retyped.
+paths:
+  /:
+    get:
+      summary: The status page
+      responses:
+        "200":
+          description: A page with no script and no outside asset
+          content: {text/html: {}}
+        default: {$ref: "#/components/responses/Problem"}
+  /metrics:
+    get:
+      summary: Metrics in Prometheus's text format, from memory
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Problem"}
+  /healthz:
+    get:
+      summary: Whether the agent's scheduling loop turns. It says nothing of the node
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Problem"}
+  /readyz:
+    get:
+      summary: Whether every check has run since the agent started, whatever it found
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/openapi.yaml:
+    get:
+      summary: This file
+      responses:
+        "200":
+          description: OpenAPI 3.0
+          content: {application/yaml: {}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/findings:
+    get:
+      summary: The node's status and the verdicts behind it, from memory
+      responses:
+        "200":
+          description: The verdicts, worst first
+          content: {application/json: {schema: {$ref: "#/components/schemas/Findings"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/status:
+    get:
+      summary: The verdicts, the latest readings, and how checks and plugins have been running
+      responses:
+        "200":
+          description: The status
+          content: {application/json: {schema: {$ref: "#/components/schemas/AgentStatus"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/topology:
+    get:
+      summary: The node as it was last discovered
+      responses:
+        "200":
+          description: What `gpuagent topo --json` prints
+          content: {application/json: {schema: {$ref: "#/components/schemas/Topology"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/plan:
+    get:
+      summary: Where `gpuagent run` would put ranks, outside any job
+      parameters:
+        - {name: ranks, in: query, description: One per GPU by default, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: gpus_per_rank, in: query, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: cores_per_rank, in: query, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: vendor, in: query, schema: {type: string}}
+        - {name: share, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: What `gpuagent plan --json` prints
+          content: {application/json: {schema: {$ref: "#/components/schemas/Plan"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/events:
+    get:
+      summary: A part of the history, oldest first
+      parameters:
+        - name: after
+          in: query
+          description: Return the saved events that follow this id, in place of the latest
+          schema: {type: integer, minimum: 0}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses:
+        "200":
+          description: The events
+          content: {application/json: {schema: {$ref: "#/components/schemas/Events"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/check:
+    post:
+      summary: Run checks now. Each run counts as a sample
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                checks: {$ref: "#/components/schemas/Names"}
+      responses:
+        "200":
+          description: The verdicts of those checks
+          content: {application/json: {schema: {$ref: "#/components/schemas/Findings"}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/clear:
+    post:
+      summary: Drop the failures and warnings that the agent holds, and run their checks again
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                checks: {$ref: "#/components/schemas/Names"}
+                subject: {type: string, description: Clear only this subject}
+      responses:
+        "200":
+          description: What was cleared, and all verdicts afterwards
+          content: {application/json: {schema: {$ref: "#/components/schemas/Cleared"}}}
+        default: {$ref: "#/components/responses/Problem"}
+components:
+  responses:
+    Text:
+      description: Plain text
+      content: {text/plain: {}}
+    Problem:
+      description: |
+        400 a bad parameter, body or name; 403 not allowed to change anything; 404; 405; 413 a body past 64 KiB;
+        422 no placement fits; 429 past the rate limit; 503 not ready, or no answer within 25 s;
+        507 a clear that could not be saved.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [schema, error]
+            properties:
+              schema: {type: integer}
+              error: {type: string}
+  schemas:
+    Count: {type: integer, minimum: 1, maximum: 1024}
+    Names: {type: array, maxItems: 1024, items: {type: string}, description: Plugins or checks. None means all}
+    Strings: {type: array, items: {type: string}}
+    Time: {type: string, format: date-time}
+    IDs: {type: string, description: "A kernel-style list, such as 0-7,64-71"}
+    Status: {type: string, enum: [pass, warn, fail, unknown, skip]}
+    Hold:
+      type: string
+      enum: [boot-grace, pending, unverified, recovering, latched]
+      description: The first two show a bad sample as a warning. The others keep a failure
+    Origin:
+      type: object
+      required: [kind]
+      properties:
+        kind: {type: string, enum: [live, snapshot, xml, example]}
+        name: {type: string}
+    Finding:
+      type: object
+      required: [check, status, message]
+      properties:
+        check: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        subject: {type: string, description: "A PCI address, a path or a name. Absent for the whole node"}
+        message: {type: string}
+        fix: {type: string}
+        action: {type: string}
+        fatal: {type: boolean}
+        observe_only: {type: boolean}
+    Verdict:
+      allOf:
+        - $ref: "#/components/schemas/Finding"
+        - type: object
+          properties:
+            hold: {$ref: "#/components/schemas/Hold"}
+            since: {$ref: "#/components/schemas/Time"}
+    Findings:
+      type: object
+      required: [schema, origin, status, ready, findings]
+      properties:
+        schema: {type: integer}
+        origin: {$ref: "#/components/schemas/Origin"}
+        status: {$ref: "#/components/schemas/Status"}
+        ready: {type: boolean}
+        findings: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
+    Cleared:
+      allOf:
+        - $ref: "#/components/schemas/Findings"
+        - type: object
+          required: [cleared]
+          properties:
+            cleared: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
+    AgentStatus:
+      allOf:
+        - $ref: "#/components/schemas/Findings"
+        - type: object
+          required: [version, started, checks, plugins]
+          properties:
+            version: {type: string}
+            started: {$ref: "#/components/schemas/Time"}
+            read_at: {$ref: "#/components/schemas/Time"}
+            readings:
+              type: object
+              properties:
+                gpus:
+                  type: array
+                  items: {type: object, additionalProperties: true, description: A reading as in `gpuagent status --json`}
+                warnings: {$ref: "#/components/schemas/Strings"}
+                jobs:
+                  type: array
+                  items:
+                    type: object
+                    required: [pci, partition, id]
+                    properties: {pci: {type: string}, partition: {type: integer}, id: {type: string}}
+            checks:
+              type: array
+              items:
+                type: object
+                required: [name, status, runs]
+                properties:
+                  name: {type: string}
+                  status: {$ref: "#/components/schemas/Status"}
+                  interval_seconds: {type: number}
+                  ran_at: {$ref: "#/components/schemas/Time"}
+                  duration_seconds: {type: number}
+                  runs: {type: integer}
+                  errors: {type: integer}
+                  timeouts: {type: integer}
+            plugins:
+              type: array
+              items:
+                type: object
+                required: [name, restarts]
+                properties:
+                  name: {type: string}
+                  mode: {type: string, enum: [builtin, process, wasm]}
+                  error: {type: string}
+                  restarts: {type: integer}
+    Events:
+      type: object
+      required: [schema, events]
+      properties:
+        schema: {type: integer}
+        events:
+          type: array
+          items:
+            allOf:
+              - $ref: "#/components/schemas/Finding"
+              - type: object
+                required: [time, kind]
+                properties:
+                  id: {type: integer, description: Rises by one. Absent while the event could not be saved}
+                  time: {$ref: "#/components/schemas/Time"}
+                  kind: {type: string, enum: [reported, changed, cleared, notice]}
+                  hold: {$ref: "#/components/schemas/Hold"}
+                  previous: {$ref: "#/components/schemas/Status"}
+                  by: {type: string, description: The user who cleared}
+    Topology:
+      type: object
+      additionalProperties: true
+      required: [schema, origin, cpus, numa, gpus, nics, drives]
+      properties:
+        schema: {type: integer}
+        origin: {$ref: "#/components/schemas/Origin"}
+        cpus: {$ref: "#/components/schemas/IDs"}
+        numa:
+          type: array
+          items:
+            type: object
+            additionalProperties: true
+            required: [id, cpus]
+            properties: {id: {type: integer}, cpus: {$ref: "#/components/schemas/IDs"}}
+        gpus:
+          type: array
+          items:
+            type: object
+            additionalProperties: true
+            required: [index, vendor, pci, partition]
+            properties:
+              index: {type: integer}
+              vendor: {type: string}
+              name: {type: string}
+              arch: {type: string}
+              pci: {type: string}
+              partition: {type: integer}
+              uuid: {type: string}
+              compute_units: {type: integer}
+              numa: {type: integer}
+              cpus: {$ref: "#/components/schemas/IDs"}
+        nics: {type: array, items: {$ref: "#/components/schemas/Device"}}
+        drives: {type: array, items: {$ref: "#/components/schemas/Device"}}
+    Device:
+      type: object
+      additionalProperties: true
+      required: [name, pci]
+      properties: {name: {type: string}, pci: {type: string}, numa: {type: integer}}
+    Plan:
+      type: object
+      additionalProperties: true
+      required: [schema, warnings, ranks]
+      properties:
+        schema: {type: integer}
+        warnings: {$ref: "#/components/schemas/Strings"}
+        ranks:
+          type: array
+          items:
+            type: object
+            additionalProperties: true
+            required: [rank, gpus, cpus]
+            properties:
+              rank: {type: integer}
+              gpus: {type: array, items: {type: integer}}
+              cpus: {$ref: "#/components/schemas/IDs"}
+              memory_nodes: {$ref: "#/components/schemas/IDs"}
+              nics: {$ref: "#/components/schemas/Strings"}
+              env: {type: object, additionalProperties: {type: string}}

@@ -1,0 +1,160 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/exporter-toolkit/web"
+
+	"github.com/gpuagent/gpuagent/internal/agent"
+)
+
+const (
+	maxSocketPath  = 107
+	maxHeaderBytes = 16 << 10
+	readTimeout    = 10 * time.Second
+	writeTimeout   = workTimeout + 5*time.Second
+	idleTimeout    = 2 * time.Minute
+	farewell       = time.Second
+)
+
+// Server serves an agent on its Unix socket, and on the TCP addresses of its config.
+type Server struct {
+	agent  *agent.Agent
+	peers  *peers
+	socket net.Listener
+	tcp    []net.Listener
+}
+
+// Listen binds every address, or none.
+func Listen(a *agent.Agent, socket string) (_ *Server, err error) {
+	s, cfg := &Server{agent: a, peers: &peers{usage: map[peer]*usage{}}}, a.Config().Web
+	defer func() {
+		if err != nil {
+			for _, l := range s.tcp {
+				_ = l.Close()
+			}
+		}
+	}()
+	if err := web.Validate(cfg.ConfigFile); err != nil {
+		return nil, fmt.Errorf("web config %s: %s", cfg.ConfigFile, strings.Join(strings.Fields(err.Error()), " "))
+	}
+	for _, address := range cfg.ListenAddress {
+		l, err := net.Listen("tcp", address)
+		if err != nil {
+			return nil, err
+		}
+		s.tcp = append(s.tcp, gate{l, s.peers})
+	}
+	l, err := listenUnix(socket)
+	if err != nil {
+		return nil, fmt.Errorf("socket %s: %w", socket, err)
+	}
+	s.socket = gate{l, s.peers}
+	return s, nil
+}
+
+// listenUnix takes the place of a killed agent's socket, but of nothing else.
+func listenUnix(path string) (net.Listener, error) {
+	if len(path) > maxSocketPath {
+		return nil, fmt.Errorf("the path is past Linux's limit of %d bytes: choose another with --socket", maxSocketPath)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, fmt.Errorf("%w; choose another with --socket", err)
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, errors.New("it exists, and is not a socket")
+		}
+		c, err := net.DialTimeout("unix", path, time.Second)
+		if err == nil {
+			_ = c.Close()
+		}
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, errors.New("another program listens on it: stop that, or choose another with --socket")
+		}
+		_ = os.Remove(path) // if it stays, binding says so
+	}
+	l, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	// Anyone may read. Who may change anything is decided for each request.
+	if err := os.Chmod(path, 0o666); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// Addresses returns the TCP addresses that were bound.
+func (s *Server) Addresses() (addresses []string) {
+	for _, l := range s.tcp {
+		addresses = append(addresses, l.Addr().String())
+	}
+	return addresses
+}
+
+// Serve answers until ctx ends or a listener fails, and then removes the socket.
+func (s *Server) Serve(ctx context.Context) error {
+	h, log := newHandler(s.agent, s.peers), slog.New(logBridge{s.agent})
+	failed := make(chan error, 2)
+	start := func(serve func(*http.Server) error) (stop func()) {
+		server := &http.Server{
+			Handler: h, ConnContext: withPeer, BaseContext: func(net.Listener) context.Context { return ctx },
+			MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+			ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		}
+		go func() { failed <- serve(server) }()
+		return func() {
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+			defer cancel()
+			if server.Shutdown(last) != nil {
+				_ = server.Close()
+			}
+		}
+	}
+	defer s.socket.Close()
+	defer start(func(server *http.Server) error { return server.Serve(s.socket) })()
+	if len(s.tcp) > 0 {
+		flags := &web.FlagConfig{WebConfigFile: new(s.agent.Config().Web.ConfigFile)}
+		defer start(func(server *http.Server) error { return web.ServeMultiple(s.tcp, server, flags, log) })()
+	}
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve HTTP: %w", err)
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// logBridge hands the records of exporter-toolkit and net/http to the agent's logger.
+type logBridge struct{ agent *agent.Agent }
+
+func (logBridge) Enabled(context.Context, slog.Level) bool { return true }
+func (b logBridge) WithAttrs([]slog.Attr) slog.Handler     { return b }
+func (b logBridge) WithGroup(string) slog.Handler          { return b }
+
+func (b logBridge) Handle(_ context.Context, r slog.Record) error {
+	var args []any
+	r.Attrs(func(a slog.Attr) bool {
+		args = append(args, a.Key, a.Value.String())
+		return true
+	})
+	level := hclog.Debug
+	if r.Level >= slog.LevelWarn {
+		level = hclog.Warn
+	}
+	b.agent.Log().Log(level, r.Message, args...)
+	return nil
+}

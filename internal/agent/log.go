@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/internal/kernlog"
+	"github.com/gpuagent/gpuagent/sdk/sysfs"
+)
+
+const (
+	// logBatch bounds the records of one call to a plugin.
+	logBatch = 2000
+	// maxBacklog is where reading for a check that does not answer pauses. The kernel's ring holds the rest.
+	maxBacklog = 50_000
+)
+
+// cursor is one check's place in the kernel log. Records stay in its backlog
+// until the check has answered for them.
+type cursor struct {
+	host core.Host
+
+	mu       sync.Mutex
+	follower *kernlog.Follower
+	boot     string
+	position uint64
+	backlog  []core.LogRecord
+	closed   bool
+}
+
+// from returns all records from position on, and the error that ended the reading.
+func (c *cursor) from(ctx context.Context, boot string, position uint64) ([]core.LogRecord, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, errors.New("the agent is stopping")
+	}
+	if c.follower == nil || boot != c.boot {
+		c.release()
+		c.follower, c.boot = kernlog.NewFollower(c.host), boot
+	}
+	c.position = position
+	err := c.read(ctx)
+	return slices.Clone(c.backlog), err
+}
+
+// advance lets go of the records before position.
+func (c *cursor) advance(position uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.position = position
+	c.trim()
+}
+
+// poll reads ahead of the check, before the ring can overtake it, and reports whether records wait.
+func (c *cursor) poll(ctx context.Context) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.follower != nil && len(c.backlog) < maxBacklog {
+		_ = c.read(ctx) // the check's next run meets the error again
+	}
+	return len(c.backlog) > 0
+}
+
+func (c *cursor) read(ctx context.Context) error {
+	records, err := c.follower.Next(ctx)
+	c.backlog = append(c.backlog, records...)
+	c.trim()
+	return err
+}
+
+func (c *cursor) trim() {
+	c.backlog = slices.DeleteFunc(c.backlog, func(r core.LogRecord) bool { return r.Sequence < c.position })
+	if len(c.backlog) == 0 {
+		c.backlog = nil // frees a whole boot's log
+	}
+}
+
+func (c *cursor) release() {
+	if c.follower != nil {
+		c.follower.Close()
+	}
+	c.follower, c.backlog = nil, nil
+}
+
+func (c *cursor) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	c.release()
+}
+
+// overwritten counts the records that are missing from position on. What the
+// ring had lost before a check's first run does not count.
+func overwritten(position uint64, records []core.LogRecord) (missing uint64) {
+	for _, r := range records {
+		if position > 0 && r.Sequence > position {
+			missing += r.Sequence - position
+		}
+		position = r.Sequence + 1
+	}
+	return missing
+}
+
+// bootID names the present boot. Another machine's data may not say, and is then one boot.
+func bootID(ctx context.Context, host core.Host) (string, error) {
+	id, err := sysfs.At(ctx, host, "/proc/sys/kernel/random").Text("boot_id")
+	switch {
+	case err == nil:
+		return id, nil
+	case sysfs.Absent(err) && !host.Origin().Live():
+		return host.Origin().Name, nil
+	}
+	return "", fmt.Errorf("cannot tell one boot from the next: %w", err)
+}
+
+// bootedWithin is false where the uptime is not known.
+func bootedWithin(ctx context.Context, host core.Host, span time.Duration) bool {
+	text, _ := sysfs.At(ctx, host, "/proc").Text("uptime")
+	text, _, _ = strings.Cut(text, " ")
+	seconds, err := strconv.ParseFloat(text, 64)
+	return err == nil && seconds < span.Seconds()
+}

@@ -1,0 +1,256 @@
+// Package verdict turns a check's samples into verdicts that do not flap. It
+// has no clock and no storage of its own.
+package verdict
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/gpuagent/gpuagent/core"
+)
+
+// Hold says why a verdict differs from the latest sample, or will outlast it.
+type Hold string
+
+// The holds. The first two show a bad sample as a warning; the others keep a failure.
+const (
+	BootGrace Hold = "boot-grace"
+	Pending   Hold = "pending"
+	// Unverified means that the check cannot tell whether the fault has gone.
+	Unverified Hold = "unverified"
+	Recovering Hold = "recovering"
+	Latched    Hold = "latched"
+)
+
+// Explain completes a finding's message.
+func (h Hold) Explain() string {
+	switch h {
+	case BootGrace:
+		return "not a failure yet: the node has only just booted"
+	case Pending:
+		return "not a failure yet: it takes more bad samples"
+	case Unverified:
+		return "held: the check cannot tell whether it has gone"
+	case Recovering:
+		return "gone, and held for the recovery window"
+	case Latched:
+		return "held until `gpuagent agent clear`"
+	}
+	return string(h)
+}
+
+// Verdict is a finding as the agent stands by it.
+type Verdict struct {
+	core.Finding
+	Hold Hold `json:"hold,omitempty"`
+	// Since is when the subject took this status. A pass or a skip has none.
+	Since time.Time `json:"since,omitzero"`
+}
+
+// Explained returns the finding with its hold in the message.
+func (v Verdict) Explained() core.Finding {
+	if v.Hold != "" {
+		v.Message += " (" + v.Hold.Explain() + ")"
+	}
+	return v.Finding
+}
+
+// Policy is the site's caution about one check.
+type Policy struct {
+	FailAfter    int
+	RecoverAfter time.Duration
+	// Latch, if set, overrides [core.Finding.Fatal].
+	Latch *bool
+}
+
+// Sample is one run of a check.
+type Sample struct {
+	Findings []core.Finding
+	At       time.Time
+	// InGrace says that the node has booted too lately for a new failure to count.
+	InGrace bool
+}
+
+// Track is the history of one subject that is in trouble. It is part of the store's format.
+type Track struct {
+	// Findings are those on show. A failure keeps the ones that made it.
+	Findings []core.Finding `json:"findings,omitempty"`
+	Hold     Hold           `json:"hold,omitempty"`
+	Since    time.Time      `json:"since,omitzero"`
+	// Streak counts bad samples in a row, up to the number that fails.
+	Streak int `json:"streak,omitempty"`
+	// GoodSince is the start of the recovery window.
+	GoodSince time.Time `json:"good_since,omitzero"`
+}
+
+// Status is the worst on show, or pass.
+func (t Track) Status() core.Status { return core.Worse(core.Pass, worst(t.Findings).Status) }
+
+func worst(findings []core.Finding) core.Finding {
+	if len(findings) == 0 {
+		return core.Finding{}
+	}
+	return slices.MaxFunc(findings, func(a, b core.Finding) int { return cmp.Compare(a.Status.Severity(), b.Status.Severity()) })
+}
+
+// Tracks holds a check's tracks by subject. Its methods do not change it.
+type Tracks map[string]Track
+
+// Change is a subject's move to another status.
+type Change struct {
+	Verdict
+	Previous core.Status
+}
+
+// Next returns the tracks after a sample, and what has changed.
+func (ts Tracks) Next(p Policy, s Sample) (Tracks, []Change) {
+	sampled := map[string][]core.Finding{}
+	for subject := range ts {
+		sampled[subject] = nil
+	}
+	for _, f := range s.Findings {
+		sampled[f.Subject] = append(sampled[f.Subject], f)
+	}
+	// Most checks name only the subjects in trouble, so silence is good news,
+	// unless the check as a whole could not tell.
+	blind := slices.ContainsFunc(sampled[""], func(f core.Finding) bool { return f.Status == core.Unknown })
+
+	next := Tracks{}
+	var changes []Change
+	for _, subject := range slices.Sorted(maps.Keys(sampled)) {
+		before, findings := ts[subject], sampled[subject]
+		unseen := blind && len(findings) == 0
+		after := before.next(p, s, findings, unseen)
+		if after.Status() != before.Status() {
+			after.Since = s.At
+			if !unseen {
+				changes = append(changes, change(subject, before, after, findings))
+			}
+		}
+		if after.Status() != core.Pass || after.Streak > 0 {
+			next[subject] = after
+		}
+	}
+	return next, changes
+}
+
+func change(subject string, before, after Track, sampled []core.Finding) Change {
+	f := worst(after.Findings)
+	if len(sampled) == 0 {
+		gone := worst(before.Findings)
+		f = core.Finding{Check: gone.Check, Status: core.Pass, Subject: subject, Message: "no longer: " + gone.Message}
+	}
+	return Change{Verdict{Finding: f, Hold: after.Hold}, before.Status()}
+}
+
+func (t Track) next(p Policy, s Sample, findings []core.Finding, unseen bool) Track {
+	has := func(status core.Status) bool {
+		return slices.ContainsFunc(findings, func(f core.Finding) bool { return f.Status == status })
+	}
+	failed, unknown := t.Status() == core.Fail, unseen || has(core.Unknown)
+	latched := t.Hold == Latched && (p.Latch == nil || *p.Latch)
+	switch {
+	case has(core.Fail) && (!latched || p.latches(findings)):
+		return t.bad(p, s, findings)
+	case latched:
+		return t
+	case failed && unknown:
+		t.Hold, t.GoodSince = Unverified, time.Time{}
+		return t
+	case failed:
+		if t.GoodSince.IsZero() || t.GoodSince.After(s.At) { // the clock may be set back
+			t.GoodSince = s.At
+		}
+		if t.Hold = Recovering; s.At.Sub(t.GoodSince) < p.RecoverAfter {
+			return t
+		}
+	case unknown: // neither adds to a streak nor breaks it
+		return Track{Findings: findings, Since: t.Since, Streak: t.Streak}
+	}
+	return Track{Findings: findings, Since: t.Since}
+}
+
+func (t Track) bad(p Policy, s Sample, findings []core.Finding) Track {
+	next := Track{Findings: findings, Since: t.Since, Streak: min(t.Streak+1, p.FailAfter)}
+	failed := t.Status() == core.Fail
+	switch {
+	case s.InGrace && !failed:
+		next.Findings, next.Hold, next.Streak = asWarnings(findings), BootGrace, 0
+	case !failed && next.Streak < p.FailAfter && !slices.ContainsFunc(findings, isFatal):
+		next.Findings, next.Hold = asWarnings(findings), Pending
+	case p.latches(findings):
+		next.Hold = Latched
+	}
+	return next
+}
+
+func (p Policy) latches(findings []core.Finding) bool {
+	if p.Latch != nil {
+		return *p.Latch
+	}
+	return slices.ContainsFunc(findings, isFatal)
+}
+
+func isFatal(f core.Finding) bool { return f.Fatal }
+
+func asWarnings(findings []core.Finding) []core.Finding {
+	findings = slices.Clone(findings)
+	for i, f := range findings {
+		if f.Status == core.Fail {
+			findings[i].Status, findings[i].Fatal = core.Warn, false
+		}
+	}
+	return findings
+}
+
+// Clear forgets the tracks that match, and returns what they showed. A failure
+// whose cause is still there returns with the next sample, so that a clear never
+// opens a faulty node to jobs.
+func (ts Tracks) Clear(p Policy, match func(subject string) bool) (Tracks, []Verdict) {
+	next := Tracks{}
+	var cleared []Verdict
+	for _, subject := range slices.Sorted(maps.Keys(ts)) {
+		t := ts[subject]
+		if match(subject) && t.Status().Severity() >= core.Warn.Severity() {
+			cleared = append(cleared, Verdict{worst(t.Findings), t.Hold, t.Since})
+			if t.Status() == core.Fail {
+				t.Streak = p.FailAfter
+			}
+			t = Track{Streak: t.Streak}
+		}
+		next[subject] = t
+	}
+	return next, cleared
+}
+
+// Rebooted returns the tracks that outlast a boot: the failures.
+func (ts Tracks) Rebooted() Tracks {
+	next := maps.Clone(ts)
+	maps.DeleteFunc(next, func(_ string, t Track) bool { return t.Status() != core.Fail })
+	return next
+}
+
+// Verdicts returns the tracked findings, then the rest of the latest sample. With
+// no sample, only failures still stand.
+func (ts Tracks) Verdicts(latest []core.Finding) []Verdict {
+	var verdicts []Verdict
+	for _, subject := range slices.Sorted(maps.Keys(ts)) {
+		t := ts[subject]
+		if latest == nil && t.Status() != core.Fail {
+			continue
+		}
+		for _, f := range t.Findings {
+			verdicts = append(verdicts, Verdict{f, t.Hold, t.Since})
+		}
+	}
+	for _, f := range latest {
+		t := ts[f.Subject]
+		// A held failure must not hide that the check has gone blind.
+		if len(t.Findings) == 0 || f.Status == core.Unknown && !slices.Contains(t.Findings, f) {
+			verdicts = append(verdicts, Verdict{Finding: f})
+		}
+	}
+	return verdicts
+}

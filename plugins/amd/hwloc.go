@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/plugins/amd/kfd"
+	"github.com/gpuagent/gpuagent/sdk/kfd"
 	"github.com/gpuagent/gpuagent/sdk/pci"
 )
 

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/plugins/amd/kfd"
+	"github.com/gpuagent/gpuagent/sdk/kfd"
 	"github.com/gpuagent/gpuagent/sdk/machine"
 	"github.com/gpuagent/gpuagent/sdk/nodebuild"
 	"github.com/gpuagent/gpuagent/sdk/plugintest"

@@ -74,7 +74,7 @@ func newSession(t *testing.T, gpu, capture string, programs ...string) *session 
 	const nodes, card = "/sys/class/kfd/kfd/topology/nodes/", "/sys/bus/pci/devices/0000:c1:00.0/"
 	tree := plugintest.NewTree()
 	tree.Write(nodes+"0/properties", "simd_count 0\n")
-	tree.Write(nodes+"1/properties", "simd_count 4\ngfx_target_version 100306\n") // a CPU's own graphics
+	tree.Write(nodes+"1/properties", "simd_count 4\ngfx_target_version 100306\nlocation_id 768\n") // a CPU's own graphics
 	tree.Write(nodes+"2/properties", gpu+"simd_per_cu 4\nsimd_arrays_per_engine 1\nmax_waves_per_simd 8\nwave_front_size 64\nlocation_id 49408\n")
 	tree.Write(card+"pp_dpm_mclk", map[bool]string{true: "0: 400Mhz\n1: 1600Mhz *\n", false: "0: 900Mhz *\n1: 1300Mhz\n"}[gpu == mi210])
 	tree.Write("/etc/os-release", "PRETTY_NAME=\"Ubuntu 24.04\"\nID=ubuntu\n")

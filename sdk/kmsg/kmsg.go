@@ -4,11 +4,11 @@
 package kmsg
 
 import (
-	"bytes"
-	"encoding/binary"
 	"strconv"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/gpuagent/gpuagent/core"
 )
@@ -102,18 +102,6 @@ func clean(text string) string {
 // decode returns data as UTF-8 without a byte-order mark. A log that came by way of
 // Windows may be UTF-16.
 func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe")):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte("\xfe\xff")):
-		order = binary.BigEndian
-	default:
-		return strings.TrimPrefix(string(data), "\ufeff")
-	}
-	units := make([]uint16, len(data)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i+2:])
-	}
-	return string(utf16.Decode(units))
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what is damaged
+	return string(text)
 }

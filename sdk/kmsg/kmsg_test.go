@@ -15,6 +15,7 @@ import (
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/sdk/kmsg"
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 var (
@@ -124,7 +125,7 @@ func TestRealLogsLoseTheirPrefixesAndNoLine(t *testing.T) {
 }
 
 func TestRawRecordsRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		want := core.LogRecord{
 			Sequence:     rapid.Uint64Max(1<<62).Draw(t, "sequence"),
 			UptimeMicros: new(rapid.Int64Min(0).Draw(t, "uptime")),

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 // ourName maps the two fields that changed name between versions.
@@ -73,7 +74,7 @@ func attribute(body []byte, id, kind uint64, value int64) []byte {
 }
 
 func TestSelfDescribingTables(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		kind, value := rapid.Uint64Range(0, 7).Draw(t, "type"), rapid.Int64Range(-100, 100).Draw(t, "value")
 		if kind%2 == 0 {
 			value = max(value, -1)

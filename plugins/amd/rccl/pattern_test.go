@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func call(name string, datatype, op int) string {
@@ -95,7 +96,7 @@ func TestLogAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestRecordsAcrossTheWindowCountOnce(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		padding := strings.Repeat("x", logWindow-rapid.IntRange(0, 3*maxRecord).Draw(t, "short of the window"))
 		u, err := readLog(t.Context(), strings.NewReader(padding+strings.Repeat(call("ReduceScatter", 11, 1), 9)+padding))
 		want := map[function]int{{reduceScatter, "*", "*", "Prod", "bf8"}: 9}
@@ -106,7 +107,7 @@ func TestRecordsAcrossTheWindowCountOnce(t *testing.T) {
 }
 
 func TestPrintedPatternSelectsTheSameRows(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		r := rapid.SampledFrom(releases()).Draw(t, "release")
 		s := newSelection(&r)
 		for range rapid.IntRange(1, 4).Draw(t, "alternatives") {

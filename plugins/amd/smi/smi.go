@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/plugins/amd/kfd"
 	"github.com/gpuagent/gpuagent/sdk/helper"
+	"github.com/gpuagent/gpuagent/sdk/kfd"
 	"github.com/gpuagent/gpuagent/sdk/pci"
 )
 

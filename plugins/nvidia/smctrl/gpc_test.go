@@ -15,6 +15,7 @@ import (
 	"github.com/gpuagent/gpuagent/sdk/machine"
 	"github.com/gpuagent/gpuagent/sdk/nodebuild"
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestNvdebugGivesTheSizesOfRealChips(t *testing.T) {
@@ -71,7 +72,7 @@ func TestNvdebugRefusals(t *testing.T) {
 }
 
 func TestPartsAreDisjointWholeAndOnBorders(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		tpcs := someTPCs().Draw(t, "tpcs")
 		m := make(GPCMap, rapid.IntRange(0, 12).Draw(t, "gpcs"))
 		for tpc := 0; tpc < MaxTPCs && len(m) > 0; tpc++ {

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpuagent/gpuagent/core"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func someTPCs() *rapid.Generator[core.IDSet] {
@@ -21,7 +22,7 @@ func someTPCs() *rapid.Generator[core.IDSet] {
 }
 
 func TestListsAndMasksRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		want := someTPCs().Draw(t, "tpcs")
 		list, listErr := ParseList(want.String(), MaxTPCs)
 		hex, hexErr := ParseHex(Hex(want))

@@ -10,6 +10,7 @@ import (
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/sdk/pci"
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
+	"github.com/gpuagent/gpuagent/sdk/proptest"
 )
 
 func TestTableFollowsTheCatalogue(t *testing.T) {
@@ -38,7 +39,7 @@ func TestTableFollowsTheCatalogue(t *testing.T) {
 }
 
 func TestFieldsSurviveEveryShapeOfLine(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		want := Event{
 			Kind: Xid, Code: rapid.IntRange(1, 200).Draw(t, "code"), Text: "NETIR Fatal XC0, Link 1",
 			PCI: pci.Address(rapid.Uint64Max(0xffff).Draw(t, "domain"), rapid.Uint64Max(255).Draw(t, "bus"), rapid.Uint64Max(31).Draw(t, "device"), 0),

@@ -5,17 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/plugins/profiler/internal/gpuspec"
+	"github.com/gpuagent/gpuagent/sdk/kfd"
 	"github.com/gpuagent/gpuagent/sdk/pci"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
-
-const kfdNodes = "/sys/class/kfd/kfd/topology/nodes"
 
 // gpu is the device that the plan and sysinfo.csv describe. Numbers that the
 // driver does not give are 0.
@@ -23,70 +21,49 @@ type gpu struct {
 	arch  gpuspec.Arch
 	model gpuspec.Model
 	xcds  int
-	// node is its folder in the KFD topology, and properties are those there.
-	node       sysfs.Dir
-	properties properties
-	card       sysfs.Dir
+	node  kfd.Node
+	card  sysfs.Dir
 }
 
-type properties map[string]int
-
-// readProperties returns nil for a node that a cgroup hides.
-func readProperties(dir sysfs.Dir) properties {
-	text, err := dir.Text("properties")
-	if err != nil {
-		return nil
-	}
-	p := properties{}
-	for line := range strings.Lines(text) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if n, err := strconv.Atoi(value); err == nil {
-			p[key] = n
-		}
-	}
-	return p
-}
+func (g *gpu) property(name string) int { return int(g.node.Properties[name]) }
 
 // findGPU returns the first GPU whose counters are known, or else the first.
 func findGPU(ctx context.Context, files core.Files) (*gpu, error) {
-	nodes := sysfs.At(ctx, files, kfdNodes)
-	ids, err := nodes.Numbered("")
+	nodes, err := kfd.Nodes(ctx, files)
 	if err != nil {
 		return nil, err
 	}
 	var found *gpu
-	for _, id := range ids {
-		g := &gpu{node: nodes.Sub(strconv.Itoa(id))}
-		if g.properties = readProperties(g.node); g.properties["simd_count"] == 0 {
+	for _, node := range nodes {
+		if !node.IsGPU() {
 			continue
 		}
-		version, location := g.properties["gfx_target_version"], uint64(g.properties["location_id"])
-		g.arch = gpuspec.Arch(fmt.Sprintf("gfx%d%x%x", version/10000, version/100%100, version%100))
-		// The low bits of the location number the partitions of a card.
-		g.card = sysfs.At(ctx, files, pci.Root, pci.Address(uint64(g.properties["domain"]), location>>8, location>>3&31, 0))
+		card, _ := node.Location()
+		g := &gpu{arch: gpuspec.Arch(node.Arch()), node: node, card: sysfs.At(ctx, files, pci.Root, card)}
 		if found == nil || found.arch.Family() == "" && g.arch.Family() != "" {
 			found = g
 		}
 	}
 	if found == nil {
-		return nil, errors.New("no AMD GPU is visible in " + kfdNodes + "; run on a GPU node, or try --dry-run with --node")
+		return nil, errors.New("no AMD GPU is visible in " + kfd.Root + "; run on a GPU node, or try --dry-run with --node")
 	}
 	return found, found.identify()
 }
 
 func (g *gpu) identify() (err error) {
 	var known bool
-	if g.model, known = gpuspec.ByChipID(g.properties["device_id"]); !known {
+	if g.model, known = gpuspec.ByChipID(g.property("device_id")); !known {
+		g.arch = cmp.Or(g.arch, "gfx000")
 		g.model.Name = strings.ToUpper(string(g.arch))
-	} else if g.properties["gfx_target_version"] == 0 { // old kernels
+	} else if g.arch == "" { // old kernels
 		g.arch = g.model.Arch
 	}
-	switch g.xcds = g.properties["num_xcc"]; {
+	switch g.xcds = g.property("num_xcc"); {
 	case g.xcds > 0:
 	case !g.arch.HasXCDs():
 		g.xcds = 1
 	case !known:
-		return fmt.Errorf("the number of XCDs is unknown: the driver gives none, and chip id %d is new", g.properties["device_id"])
+		return fmt.Errorf("the number of XCDs is unknown: the driver gives none, and chip id %d is new", g.property("device_id"))
 	default:
 		g.xcds, err = g.model.XCDsIn(g.cardText("current_compute_partition"))
 	}
@@ -136,21 +113,18 @@ func (g *gpu) memoryMegahertz() int {
 			top = max(top, n)
 		}
 	}
-	return cmp.Or(top, readProperties(g.node.Sub("mem_banks", "0"))["mem_clk_max"])
+	return cmp.Or(top, int(g.node.MemoryMegahertz()))
 }
 
-// cacheKiB returns the sizes of the vector L1 and of the L2 cache. Of the
-// thousands of entries, those come first and last.
+// cacheKiB returns the sizes of the vector L1 and of the L2 cache.
 func (g *gpu) cacheKiB() (l1, l2 int) {
-	caches := g.node.Sub("caches")
-	ids, _ := caches.Numbered("")
-	const tail = 16
-	for _, id := range slices.Concat(ids[:min(1, len(ids))], ids[max(0, len(ids)-tail):]) {
-		switch p := readProperties(caches.Sub(strconv.Itoa(id))); {
-		case p["level"] == 1 && id == ids[0]:
-			l1 = p["size"]
-		case p["level"] == 2:
-			l2 = p["size"]
+	first, last := g.node.Caches()
+	if first["level"] == 1 {
+		l1 = int(first["size"])
+	}
+	for _, cache := range last {
+		if cache["level"] == 2 {
+			l2 = int(cache["size"])
 		}
 	}
 	return l1, l2

@@ -64,10 +64,10 @@ func (r *recorder) sysinfo(withRoofline bool) ([]byte, error) {
 		}
 		return (a + b - 1) / b
 	}
-	g, p, s := r.gpu, r.gpu.properties, r.system
-	units, engines := quotient(p["simd_count"], p["simd_per_cu"]), quotient(p["array_count"], p["simd_arrays_per_engine"])
+	g, p, s := r.gpu, r.gpu.property, r.system
+	units, engines := quotient(p("simd_count"), p("simd_per_cu")), quotient(p("array_count"), p("simd_arrays_per_engine"))
 	l1, l2 := g.cacheKiB()
-	sclk, mclk := number(p["max_engine_clk_fcompute"]), number(g.memoryMegahertz())
+	sclk, mclk := number(p("max_engine_clk_fcompute")), number(g.memoryMegahertz())
 
 	blocks := strings.Join(allBlocks(), "|")
 	if len(r.opts.Blocks) > 0 && !r.opts.All {
@@ -103,15 +103,15 @@ func (r *recorder) sysinfo(withRoofline bool) ([]byte, error) {
 		{"gpu_series", g.model.Series},
 		{"gpu_model", g.model.Name},
 		{"gpu_arch", string(g.arch)},
-		{"gpu_chip_id", number(p["device_id"])},
+		{"gpu_chip_id", number(p("device_id"))},
 		{"gpu_l1", number(l1)},
 		{"gpu_l2", number(l2)},
 		{"cu_per_gpu", number(units)},
-		{"simd_per_cu", number(p["simd_per_cu"])},
+		{"simd_per_cu", number(p("simd_per_cu"))},
 		{"se_per_gpu", number(engines)},
-		{"wave_size", number(p["wave_front_size"])},
+		{"wave_size", number(p("wave_front_size"))},
 		{"workgroup_max_size", "1024"}, // fixed in the ROCm runtime
-		{"max_waves_per_cu", number(p["max_waves_per_simd"] * p["simd_per_cu"])},
+		{"max_waves_per_cu", number(p("max_waves_per_simd") * p("simd_per_cu"))},
 		{"max_sclk", sclk},
 		{"max_mclk", mclk},
 		{"cur_sclk", sclk},

@@ -5,9 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gpuagent/gpuagent/sdk/kfd"
 )
 
 // HIPRuntime is the installed libamdhip64.
@@ -32,21 +33,12 @@ func (s *System) readHIPRuntime() (HIPRuntime, error) {
 // Only DKMS builds after 2327936 are known to say no there.
 func (s *System) AISCapability() (capable, says bool) {
 	const bit, lastSilentBuild = 0x40, 2327936
-	nodes := s.Root.Sub("/sys/class/kfd/kfd/topology/nodes")
-	names, _ := nodes.Names()
+	nodes, _ := kfd.Nodes(s.ctx, s.host) // a topology that cannot be read says nothing
 	gpus, with := 0, 0
-	for _, name := range names {
-		text, _ := nodes.Text(name + "/properties")
-		words := strings.Fields(text)
-		value := func(key string) (n uint64) {
-			if i := slices.Index(words, key); i >= 0 && i+1 < len(words) {
-				n, _ = strconv.ParseUint(words[i+1], 10, 64)
-			}
-			return n
-		}
-		if value("simd_count") > 0 {
+	for _, node := range nodes {
+		if node.IsGPU() {
 			gpus++
-			if value("capability")&bit != 0 {
+			if node.Properties["capability"]&bit != 0 {
 				with++
 			}
 		}

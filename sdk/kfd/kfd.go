@@ -101,6 +101,9 @@ func ParseProperties(text string) (Properties, error) {
 			continue
 		}
 		key, digits, _ := strings.Cut(line, " ")
+		if key == "sibling_map" { // a cache's, and the only list
+			continue
+		}
 		value, err := strconv.ParseUint(digits, 10, 64)
 		if err != nil {
 			return nil, fmt.Errorf("%.40q is not a key and a number", line)
@@ -171,6 +174,30 @@ func (n Node) MemoryBytes() (uint64, error) {
 		}
 	}
 	return total, err
+}
+
+// Caches returns the properties of the node's first cache and its last few, which
+// are a vector L1 and those of the upper levels. Thousands lie between.
+func (n Node) Caches() (first Properties, last []Properties) {
+	const tail = 16
+	caches := n.dir.Sub("caches")
+	ids, _ := caches.Numbered("")
+	for i, id := range ids {
+		if i == 0 {
+			first, _ = readProperties(caches.Sub(strconv.Itoa(id)))
+		}
+		if i >= len(ids)-tail {
+			props, _ := readProperties(caches.Sub(strconv.Itoa(id)))
+			last = append(last, props)
+		}
+	}
+	return first, last
+}
+
+// MemoryMegahertz returns the top clock of the first memory bank, or 0.
+func (n Node) MemoryMegahertz() uint64 {
+	bank, _ := readProperties(n.dir.Sub("mem_banks", "0"))
+	return bank["mem_clk_max"]
 }
 
 func (n Node) children(folder string) ([]Properties, error) {

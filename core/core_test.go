@@ -105,3 +105,39 @@ func TestSettingsAreStrict(t *testing.T) {
 		}
 	}
 }
+
+type everySetting struct {
+	Count   *int              `json:"count"`
+	Version string            `json:"version"`
+	Paths   []string          `json:"paths"`
+	Strict  bool              `json:"strict"`
+	Wait    core.Duration     `json:"wait"`
+	CPUs    core.IDSet        `json:"cpus"`
+	Limits  map[string]uint16 `json:"limits"`
+}
+
+func TestSettingsOfTheWrongTypeNameTheCure(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"count":"8"}`:          "count: want a whole number, without quotes",
+		`{"version":550.5}`:      "version: want text, in quotes if it looks like a number",
+		`{"paths":"/scratch"}`:   "paths: want a list, such as [a, b]",
+		`{"strict":"yes"}`:       "strict: want true or false, without quotes",
+		`{"wait":30}`:            "wait: want a time with its unit, such as 30s",
+		`{"cpus":3}`:             "cpus: want text, in quotes if it looks like a number",
+		`{"limits":{"edge":-1}}`: "limits: want a whole number from 0 up, without quotes",
+		`[]`:                     "the section: want keys and values, such as {a: b}",
+	} {
+		if err := core.Settings(text).Decode(new(everySetting)); err == nil || err.Error() != "bad setting: "+want {
+			t.Errorf("%s: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func FuzzSettings(f *testing.F) {
+	f.Add(`{"count":8,"wait":"1m30s","cpus":"0-3","limits":{"a":1},"paths":["/a"]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if err := core.Settings(text).Decode(new(everySetting)); err != nil && !errors.Is(err, core.ErrSettings) {
+			t.Errorf("%v is not marked as the config's fault", err)
+		}
+	})
+}

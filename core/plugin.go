@@ -8,10 +8,13 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -144,10 +147,40 @@ func (s Settings) Decode(v any) error {
 	}
 	dec := json.NewDecoder(bytes.NewReader(s))
 	dec.DisallowUnknownFields()
-	if err := dec.Decode(v); err != nil {
+	err := dec.Decode(v)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		// The path may pass through embedded Go structs, which mean nothing to the site.
+		key := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
+		return fmt.Errorf("%w: %s: want %s", ErrSettings, cmp.Or(key, "the section"), inYAML(wrong.Type))
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %s", ErrSettings, strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
+}
+
+// inYAML says how a config file writes a value of type t.
+func inYAML(t reflect.Type) string {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch zero := reflect.Zero(t); {
+	case t == reflect.TypeFor[Duration]():
+		return "a time with its unit, such as 30s"
+	case t.Kind() == reflect.String || reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+		return "text, in quotes if it looks like a number"
+	case t.Kind() == reflect.Bool:
+		return "true or false, without quotes"
+	case zero.CanInt():
+		return "a whole number, without quotes"
+	case zero.CanUint():
+		return "a whole number from 0 up, without quotes"
+	case zero.CanFloat():
+		return "a number, without quotes"
+	case t.Kind() == reflect.Slice || t.Kind() == reflect.Array:
+		return "a list, such as [a, b]"
+	}
+	return "keys and values, such as {a: b}"
 }
 
 // MarshalJSON implements [json.Marshaler].

@@ -192,8 +192,17 @@ func mpsStandIn(t *testing.T) (env string, starts func() []string) {
 func TestNvtasksetStartsMPS(t *testing.T) {
 	m := newMasking(t, a100Device)
 	env, starts := mpsStandIn(t)
-	m.run(env+"CUDA_VISIBLE_DEVICES=0 0xf CMD").OK().Is("~0x000000000000000f").Logs("Automatically starting...", "Done.")
-	m.run(env + "0xf CMD").OK().Lacks("MPS")
+	m.run(env + "0xf CMD").OK().Is("~0x000000000000000f").Lacks("MPS")
+	if got := starts(); len(got) > 0 {
+		t.Errorf("another node's data started MPS here: %q", got)
+	}
+
+	isolate(t)
+	pretendNVIDIA(t)
+	m.node = ""
+	const launch = " --tpcs 54 0xf CMD"
+	m.run(env+"CUDA_VISIBLE_DEVICES=0"+launch).OK().Is("~0x000000000000000f").Logs("Automatically starting...", "Done.")
+	m.run(env + launch).OK().Lacks("MPS")
 	if got := fmt.Sprint(starts()); got != "[- -]" {
 		t.Errorf("starts: %s", got)
 	}
@@ -204,9 +213,9 @@ func TestNvtasksetStartsMPS(t *testing.T) {
 	must(t, err)
 	defer stream.Close()
 	env = "PATH=" + tools + ":/usr/bin:/bin CUDA_MPS_PIPE_DIRECTORY=" + pipes
-	m.run(env + " 0xf CMD").Exits(1).Is("").Logs("cannot start the MPS daemon").Lacks("Done")
+	m.run(env + launch).Exits(1).Is("").Logs("cannot start the MPS daemon").Lacks("Done")
 	apptest.File(t, tools, "nvidia-cuda-mps-control", "#!/bin/sh\necho no GPU; exit 1\n")
-	m.run(env + " 0xf CMD").Exits(1).Is("").Logs("no GPU").Lacks("Done")
+	m.run(env + launch).Exits(1).Is("").Logs("no GPU").Lacks("Done")
 }
 
 // holder is a live process with a control region.

@@ -101,3 +101,17 @@ func TestACheckNamesThePrivilegeThatItLacks(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	apptest.Run(t, cmd).Exits(3).Prints("needs CAP_SYSLOG")
 }
+
+func TestAFailedExportIsNotAQuietLog(t *testing.T) {
+	check := func(log string) apptest.Result {
+		tree, err := nodebuild.Example("h100")
+		must(t, err)
+		tree.Write("/dev/kmsg", log)
+		return run(t, "gpuagent check nvidia.xid --node", apptest.Saved(t, tree))
+	}
+	check("[    1.000000] usb 1-1: new device\r\n").OK()
+	check("\x1f\x8b\x08\x00").Exits(3).Prints("is compressed")
+	for _, log := range []string{"", "dmesg: read kernel buffer failed: Operation not permitted\n", "Hint: You are not…\n-- No entries --\n"} {
+		check(log).Exits(3).Prints("holds no messages")
+	}
+}

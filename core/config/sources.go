@@ -83,6 +83,9 @@ func yamlError(err error, data []byte) error {
 	if bytes.Contains(data, []byte("\n\t")) {
 		text += " (YAML is indented with blanks, not tabs)"
 	}
+	if bytes.Contains(data, []byte("```")) {
+		text += " (remove Markdown's ``` lines)"
+	}
 	return errors.New(text)
 }
 

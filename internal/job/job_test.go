@@ -134,6 +134,9 @@ func FuzzEnvironment(f *testing.F) {
 	f.Add("1", "2(x3),1", "0x3*2,0xc", "gpu:verbose,single:2+nic:none")
 	f.Fuzz(func(t *testing.T, id, tasks, masks, binding string) {
 		env := core.Env{"SLURM_LOCALID": id, "SLURM_NODEID": id, stepTasks: tasks, bindList: masks, "SLURMD_TRES_BIND": binding, gpusOnNode: id}
+		if pool, _ := narrowByOpenMPI(core.IDRange(0, 3), core.Env{"OMPI_MCA_hwloc_base_cpu_set": id}, interleaved()); pool.IsZero() {
+			t.Errorf("--cpu-set %q leaves no CPU", id)
+		}
 		rank, err := Detect(env)
 		if err != nil {
 			return

@@ -2,6 +2,7 @@
 package kernlog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,18 @@ import (
 
 const path = "/dev/kmsg"
 
+var errNoMessages = errors.New("holds no messages: save the log again, as root")
+
 // Read returns the records that the kernel still holds of the present boot.
 func Read(ctx context.Context, host core.Host) ([]core.LogRecord, error) {
 	follower := NewFollower(host)
 	defer follower.Close()
-	return follower.Next(ctx)
+	records, err := follower.Next(ctx)
+	if err == nil && len(records) == 0 && !host.Origin().Live() {
+		// Not in Next, since a file that is followed may yet grow.
+		err = fmt.Errorf("dev/kmsg in the node's data %w", errNoMessages)
+	}
+	return records, err
 }
 
 // Follower reads a kernel log as it grows.
@@ -47,6 +55,9 @@ func (f *Follower) Next(ctx context.Context) ([]core.LogRecord, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkSaved(data); err != nil {
+		return nil, fmt.Errorf("dev/kmsg in the node's data %w", err)
+	}
 	records := kmsg.Parse(data)
 	for i, record := range slices.Backward(records) {
 		if kmsg.IsBoot(record) {
@@ -60,6 +71,21 @@ func (f *Follower) Next(ctx context.Context) ([]core.LogRecord, error) {
 	fresh := records[f.seen:]
 	f.seen = len(records)
 	return fresh, nil
+}
+
+// checkSaved refuses what a failed export leaves. Any line counts as a message, so
+// such a file would pass for a log without faults.
+func checkSaved(data []byte) error {
+	for _, magic := range []string{"\x1f\x8b", "\xfd7zXZ", "\x28\xb5\x2f\xfd", "BZh", "PK\x03\x04", "LPKSHHRH"} {
+		if bytes.HasPrefix(data, []byte(magic)) {
+			return errors.New("is compressed or a binary journal: save it as text")
+		}
+	}
+	text := bytes.TrimSpace(data)
+	if bytes.HasPrefix(text, []byte("dmesg: ")) || bytes.HasSuffix(text, []byte("-- No entries --")) {
+		return errNoMessages
+	}
+	return nil
 }
 
 func (f *Follower) nextLive(ctx context.Context) ([]core.LogRecord, error) {

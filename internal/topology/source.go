@@ -71,6 +71,8 @@ func open(name string) (*Source, error) {
 	r := bufio.NewReader(f)
 	head, _ := r.Peek(256)
 	switch {
+	case len(head) == 0:
+		return nil, errors.New("the file is empty")
 	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
 		tree, err := machine.ReadArchive(r, origin)
 		return &Source{Machine: tree}, err

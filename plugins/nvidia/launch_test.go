@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,4 +54,19 @@ func TestPoolTracesWhatItCan(t *testing.T) {
 			t.Errorf("%v: got %s and error %v, want %s", env, got, err, c.want)
 		}
 	}
+}
+
+func FuzzVisibleDevices(f *testing.F) {
+	f.Add("1,GPU-a,MIG-GPU-b/1/0,-1")
+	gpus := []core.GPU{{UUID: "GPU-a1"}, {Index: 1, UUID: "GPU-b2", DeviceID: 1}}
+	f.Fuzz(func(t *testing.T, list string) {
+		for _, order := range []string{"", pciOrder} {
+			devices := poolOf(gpus, core.Env{cudaVisible: list, deviceOrder: order}).Devices
+			for i, d := range devices {
+				if d.GPU >= len(gpus) || slices.Index(devices, d) != i {
+					t.Errorf("%q gives %+v", list, devices)
+				}
+			}
+		}
+	})
 }

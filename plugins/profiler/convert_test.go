@@ -223,6 +223,7 @@ func TestSpreadsheetVariantsGiveTheSameBytes(t *testing.T) {
 		"remarks":       header + ",Remarks\n" + strings.ReplaceAll(rows, "\n", ",checked\n"),
 		"words":         strings.ReplaceAll(header, "_", " ") + "\n" + rows,
 		"blanks":        strings.ReplaceAll(plain, ",", ", "),
+		"code block":    "```csv\n" + plain + "```\n",
 		"no last feed":  strings.TrimSpace(plain),
 		"UTF-16 tabs":   string(wide),
 		"gzip":          gzipped(plain),

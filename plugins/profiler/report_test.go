@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -243,4 +244,46 @@ func TestNamesStayText(t *testing.T) {
 	}
 	contains(t, page, "&lt;script&gt;", `class="point `, `class="h8"`)
 	profile(t, "report", dir, "--html", filepath.Join(dir, "pmc_perf.csv")).fails(t, "also an input")
+}
+
+const twoDispatches = "Dispatch_ID,Kernel_Name,Start_Timestamp,End_Timestamp,SQ_WAVES\n0,k,1,11,5\n1,k,21,31,5\n"
+
+func TestReportOnAnEditedSheet(t *testing.T) {
+	padded := reportOf(t, folder(t, "pmc_perf.csv", strings.Replace(twoDispatches, "1,k,", "1, k\u00a0,", 1)))
+	if len(padded.Kernels) != 1 || padded.Kernels[0].Name != "k" || padded.Kernels[0].Dispatches != 2 {
+		t.Errorf("blanks around a name give %+v", padded.Kernels)
+	}
+	for _, sums := range []string{"Total,,22,42,10", ",Total,22,42,10"} {
+		profile(t, "report", folder(t, "pmc_perf.csv", twoDispatches+sums)).fails(t, "pmc_perf.csv:4: Dispatch_ID", "row of totals")
+	}
+}
+
+// FuzzWorkload replaces one of the files that convert, join and report read.
+func FuzzWorkload(f *testing.F) {
+	files := []string{
+		"pmc_perf.csv", twoDispatches, "pmc_perf_0.csv", twoDispatches, "timestamps.csv", twoDispatches,
+		"sysinfo.csv", sysinfo, "roofline.csv", "device,HBMBw,FP32Flops\n0,1388.9,2e4\n",
+		"raw/counter_collection.csv", "Dispatch_Id,Agent_Id,Kernel_Name,Counter_Name,Counter_Value\n1,Agent 2,k,SQ_WAVES,5\n",
+		"raw/agent_info.csv", "Node_Id,Agent_Type,Wave_Front_Size\n2,GPU,64\n",
+		"raw/kernel_trace.csv", "Dispatch_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n1,k,1,11\n",
+	}
+	for i := 0; i < len(files); i += 2 {
+		f.Add(uint8(i/2), files[i+1])
+	}
+	f.Fuzz(func(t *testing.T, which uint8, text string) {
+		changed := slices.Clone(files)
+		changed[(2*int(which)+1)%len(files)] = text
+		dir := folder(t, changed...)
+		for _, args := range [][]string{
+			{"report", dir, "--json"}, {"join", dir, "-o", t.TempDir() + "/out.csv"}, {"convert", dir + "/raw", "-o", dir + "/raw/out"},
+		} {
+			r := profile(t, args...)
+			if slices.Equal(changed, files) {
+				r.ok(t)
+			}
+			if _, unprintable := errors.AsType[*json.UnsupportedValueError](r.err); unprintable {
+				t.Errorf("%s: %v", args[0], r.err)
+			}
+		}
+	})
 }

@@ -192,3 +192,16 @@ func BenchmarkReadLog(b *testing.B) {
 		}
 	}
 }
+
+func FuzzTargetsAndGenerator(f *testing.F) {
+	f.Add("gfx90a:xnack-;gfx942:304")
+	f.Add(`all_colls = ["AllGather", 'Reduce']`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if targets, err := parseTargets(text); err == nil && len(targets) == 0 {
+			t.Error("accepted, but names no target")
+		}
+		if slices.Contains(pythonList(text, "all_colls"), "") {
+			t.Error("the list has an empty value")
+		}
+	})
+}

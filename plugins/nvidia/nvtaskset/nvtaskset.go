@@ -159,7 +159,8 @@ func (c *command) overridable(err error) error {
 
 func (c *command) startMPS(ctx context.Context, extra core.Env) error {
 	step := mps.Step(c.Env)
-	if service.Listening(step) {
+	// As for `run`, another node's GPUs are no reason to start a daemon here.
+	if !c.host.Origin().Live() || service.Listening(step) {
 		return nil
 	}
 	if order, ok := extra["CUDA_DEVICE_ORDER"]; ok {

@@ -95,3 +95,21 @@ func TestPartsAreDisjointWholeAndOnBorders(t *testing.T) {
 		}
 	})
 }
+
+func FuzzNvdebug(f *testing.F) {
+	f.Add(uint8(0), "0x00000007\n")
+	f.Fuzz(func(t *testing.T, which uint8, text string) {
+		tree := plugintest.NewTree()
+		nodebuild.Nvdebug(tree, 0, nodebuild.RoundRobin(54, 7))
+		registers, _ := tree.List(t.Context(), "/proc/gpu0")
+		tree.Write("/proc/gpu0/"+registers[int(which)%len(registers)], text)
+		m, err := ReadNvdebug(t.Context(), tree, 0)
+		sum := 0
+		for _, tpcs := range m {
+			sum += tpcs.Len()
+		}
+		if err == nil && (sum != m.All().Len() || m.All().Max() >= MaxTPCs) {
+			t.Errorf("accepted %v", m)
+		}
+	})
+}

@@ -68,6 +68,11 @@ func FuzzSpec(f *testing.F) {
 		if tpcs, err := ParseList(text, 54); err == nil && (tpcs.IsZero() || tpcs.Max() >= 54) {
 			t.Fatalf("list gives %s", tpcs)
 		}
+		if tpcs, err := ParseVariable(text); err == nil {
+			if again, _ := ParseVariable(Variable(tpcs)); !again.Equal(tpcs) {
+				t.Fatalf("variable gives %s, which reads back as %s", tpcs, again)
+			}
+		}
 		digits := func(hex string) string { return strings.TrimLeft(strings.TrimPrefix(strings.ToLower(hex), "0x"), "0") }
 		if tpcs, err := ParseHex(text); err == nil && (digits(Hex(tpcs)) != digits(text) || tpcs.Max() >= MaxTPCs) {
 			t.Fatalf("mask gives %s", tpcs)

@@ -1,6 +1,7 @@
 package smctrl
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,4 +76,16 @@ func TestReadsTheLoadersCache(t *testing.T) {
 			t.Errorf("the first %d bytes give %q", size, paths)
 		}
 	}
+}
+
+func FuzzLoaderCache(f *testing.F) {
+	entry := "\x00\x00\x00\x00\x48\x00\x00\x00\x4a\x00\x00\x00" + strings.Repeat("\x00", 12)
+	f.Add([]byte("glibc-ld.so.cache1.1\x01" + strings.Repeat("\x00", 27) + entry + "a\x00/lib/a\x00"))
+	f.Fuzz(func(t *testing.T, cache []byte) {
+		for _, path := range cached(cache, "a") {
+			if !bytes.Contains(cache, []byte(path)) {
+				t.Errorf("%q is not in the cache", path)
+			}
+		}
+	})
 }

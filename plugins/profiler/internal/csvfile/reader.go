@@ -242,6 +242,7 @@ func (b *Block) Scan() bool {
 	return false
 }
 
+// isBlank includes the end of a Markdown code block, and DOS's end of file.
 func isBlank(line []byte) bool {
-	return len(bytes.TrimLeft(line, " \t,;|\"\x1a")) == 0
+	return len(bytes.TrimLeft(line, " \t,;|\"`\x1a")) == 0
 }

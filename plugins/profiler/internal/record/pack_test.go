@@ -57,8 +57,12 @@ func TestADerivedMetricGetsNoCompany(t *testing.T) {
 
 func FuzzCounterFile(f *testing.F) {
 	f.Add([]byte("pmc: SQ_WAVES TCC_HIT[0] TCC_HIT[1] SQ_LEVEL_WAVES SQ_ACCUM_PREV_HIRES\n\ngpu:\nrange: 1 : 4\nkernel: a b\n"))
+	f.Add([]byte("0-9"))
 	f.Add([]byte("\xff\xfeS\x00Q\x00_\x00X\x00"))
 	f.Fuzz(func(t *testing.T, text []byte) {
+		if r, err := ParseRange(string(text)); err == nil && (r.First < 0 || r.Last < r.First) {
+			t.Errorf("the range is %+v", r)
+		}
 		groups, _ := parseCounterFile(text, &Options{})
 		for _, p := range pack(groups, true) {
 			if !isWord(p.Name, "_") || !withinLimits(p.Counters) {

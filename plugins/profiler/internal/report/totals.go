@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -93,6 +94,7 @@ func (t *totals) slot(name []byte) int {
 }
 
 func (t *totals) kernel(name []byte) *kernelTotals {
+	name = bytes.TrimSpace(name) // or a blank typed in one cell would make a second kernel
 	k := t.byName[string(name)]
 	if k == nil {
 		k = &kernelTotals{name: string(name)}
@@ -178,6 +180,9 @@ func (t *totals) readWide(ctx context.Context, f *counters.File, timed bool) err
 	return f.Each(ctx, func(b *csvfile.Block) (err error) {
 		if err := row.Load(b.Text, b.Line); err != nil {
 			return err
+		}
+		if _, err := row.ID(counters.DispatchID); err != nil {
+			return fmt.Errorf("%w; remove any row of totals or notes", err)
 		}
 		if xcd, _ := row.ID(counters.XCCIndex); xcd > 0 {
 			return f.Errorf(b.Line, "the file has a row for each XCD; run `profile flatten` on it first")

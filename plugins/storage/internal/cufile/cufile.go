@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -78,6 +79,9 @@ func Parse(data []byte) (*Config, error) {
 	if len(data) > maxSize {
 		return nil, errors.New("1:1: the file is larger than the limit of 1 MiB")
 	}
+	if bytes.IndexByte(data, 0) >= 0 {
+		return nil, errors.New("1:1: the file is UTF-16 or not text: save it as UTF-8")
+	}
 	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
 	plain, unclosed := blankComments(data)
 	if unclosed >= 0 {
@@ -87,10 +91,13 @@ func Parse(data []byte) (*Config, error) {
 	err := json.Unmarshal(plain, c)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		cause := syntax.Error()
-		if strings.Contains(cause, `'"' after`) {
+		at := max(int(syntax.Offset)-1, 0)
+		if char, _ := utf8.DecodeRune(data[at:]); char >= utf8.RuneSelf && strings.HasPrefix(cause, "invalid character") {
+			cause = fmt.Sprintf("%#U is not JSON: retype the quotes and blanks that were pasted", char)
+		} else if strings.Contains(cause, `'"' after`) {
 			cause = "a comma is missing before this"
 		}
-		return nil, faultAt(data, int(syntax.Offset)-1, cause)
+		return nil, faultAt(data, at, cause)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, faultAt(data, int(wrong.Offset)-1,
@@ -99,6 +106,9 @@ func Parse(data []byte) (*Config, error) {
 	if err != nil {
 		return nil, faultAt(data, 0, err.Error())
 	}
+	if err := checkCase(plain); err != nil {
+		return nil, err
+	}
 	if c.Properties.AllowCompat == nil {
 		c.Properties.AllowCompat = new(false) // as NVIDIA's own checker takes it
 	}
@@ -106,6 +116,19 @@ func Parse(data []byte) (*Config, error) {
 	d.Drivers, d.Devices = append(d.Drivers, b.Drivers...), append(d.Devices, b.Devices...)
 	d.Mounts, d.FileSystems = append(d.Mounts, b.Mounts...), append(d.FileSystems, b.FileSystems...)
 	return c, nil
+}
+
+// checkCase refuses a key of Config that has capitals. encoding/json has taken it
+// for the real one, which libcufile may well not do.
+func checkCase(plain []byte) error {
+	known, _ := json.Marshal(Config{})
+	for _, span := range regexp.MustCompile(`("\w*[A-Z]\w*")\s*:`).FindAllSubmatchIndex(plain, -1) {
+		key := plain[span[2]:span[3]]
+		if lower := bytes.ToLower(key); bytes.Contains(known, lower) {
+			return faultAt(plain, span[2], fmt.Sprintf("libcufile may ignore %s: write %s", key, lower))
+		}
+	}
+	return nil
 }
 
 func faultAt(data []byte, offset int, cause string) error {

@@ -37,8 +37,12 @@ func TestFaultsHaveAPlace(t *testing.T) {
 		"{\n /* open":   "2:2: the comment is never closed",
 		"{\"a\": 1,\n}": "2:1: invalid character '}'",
 		"":              "1:1: unexpected end",
-		`{"properties": {"allow_compat_mode": "true"}}`: "properties.allow_compat_mode cannot be a string",
-		strings.Repeat(" ", 2<<20):                      "limit of 1 MiB",
+		`{"properties": {"allow_compat_mode": "true"}}`:       "properties.allow_compat_mode cannot be a string",
+		"\xff\xfe{\x00}\x00":                                  "UTF-16",
+		"{“a”: 1}":                                            "1:2: U+201C '“' is not JSON",
+		"{\"a\":\u00a01}":                                     "1:6: U+00A0 is not JSON",
+		`{"NOTE": 1, "properties": {"Use_PCI_P2PDMA": true}}`: `1:28: libcufile may ignore "Use_PCI_P2PDMA": write "use_pci_p2pdma"`,
+		strings.Repeat(" ", 2<<20):                            "limit of 1 MiB",
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: %v, want %s", text, err, want)

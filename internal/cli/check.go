@@ -24,7 +24,8 @@ func (c *cli) checkCommand() *cobra.Command {
 			"The exit status is 0 for pass, 1 warn, 2 fail, and 3 for unknown or unable to run.\n" +
 			"With --format npd or junit it is 0 for pass or warn, 1 fail, 3 unknown.\n" +
 			"With --format slurm it is 1 for fail, and 0 for all else.",
-		Example: "  gpuagent check\n  gpuagent check node.pcie-link --format nagios",
+		Example:           "  gpuagent check\n  gpuagent check node.pcie-link --format nagios",
+		ValidArgsFunction: c.completeCheck,
 	}
 	format := formatFlag(cmd.Flags(), health.Formats(), health.JSON)
 	list := cmd.Flags().Bool("list", false, "describe the checks, and run none")

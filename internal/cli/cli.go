@@ -85,8 +85,12 @@ func (c *cli) dispatch(ctx context.Context, program string, args []string) error
 	}
 	root := c.root()
 	// A plugin's command parses its own flags, so cobra must not see them.
-	if rest, err := c.globals.takeLeading(args); err == nil && len(rest) > 0 && !isOwnCommand(root, rest[0]) {
+	switch rest, err := c.globals.takeLeading(args); {
+	case err != nil || len(rest) == 0:
+	case !isOwnCommand(root, rest[0]):
 		return c.pluginCommand(ctx, rest[0], rest[1:])
+	case rest[0] == "help" && len(rest) > 1 && !isOwnCommand(root, rest[1]):
+		return c.pluginCommand(ctx, rest[1], append(rest[2:], "--help"))
 	}
 	root.SetArgs(args)
 	return root.ExecuteContext(ctx)
@@ -109,10 +113,11 @@ func (c *cli) root() *cobra.Command {
 		Use:     "gpuagent",
 		Short:   "Place jobs on a GPU node, check its health and watch it",
 		Example: "  gpuagent --node example:mi250x status\n  mpirun -n 8 gpuagent run ./app",
-		Version: core.Version, SilenceErrors: true, SilenceUsage: true,
+		Version: version(), SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetFlagErrorFunc(usageError)
 	c.globals.register(root.PersistentFlags())
+	_ = root.RegisterFlagCompletionFunc("node", completeNode) // fails only for a flag that does not exist
 	root.AddGroup(
 		&cobra.Group{ID: groupJobs, Title: "Jobs:"},
 		&cobra.Group{ID: groupNode, Title: "The node:"},
@@ -138,10 +143,15 @@ func usageError(cmd *cobra.Command, err error) error {
 // arguments makes a wrong number of arguments a usage error.
 func arguments(check cobra.PositionalArgs) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := check(cmd, args); err != nil {
-			return cmd.FlagErrorFunc()(cmd, err)
+		err := check(cmd, args)
+		if err == nil {
+			return nil
 		}
-		return nil
+		// cobra calls any stray word an unknown command.
+		if len(args) > 0 && !cmd.HasSubCommands() && check(cmd, nil) == nil {
+			err = fmt.Errorf("unexpected argument %q", args[len(args)-1])
+		}
+		return cmd.FlagErrorFunc()(cmd, err)
 	}
 }
 

@@ -57,7 +57,7 @@ func (c *cli) findCommand(ctx context.Context, name string, builtin core.Command
 	case plugin == nil && builtin.Name != "":
 		return nil, builtin, fmt.Errorf("the config disables the plugin that has the command %q, or keeps it off the command route", name)
 	case plugin == nil:
-		hint := "see `gpuagent --help`"
+		hint := "see `gpuagent --help`, and `gpuagent plugin list` for the installed plugins' commands"
 		root := c.root()
 		root.SuggestionsMinimumDistance = 2
 		if similar := root.SuggestionsFor(name); len(similar) > 0 {

@@ -94,6 +94,9 @@ func (s Spec) moduleFiles() (map[string]string, error) {
 	if _, source, _, ok := runtime.Caller(0); ok && checkout == "" && filepath.IsAbs(source) {
 		checkout = filepath.Join(source, "..", "..", "..")
 	}
+	if checkout == "" {
+		return nil, errors.New("a plugin in Go builds against gpuagent's source: clone that, and name the folder with --sdk")
+	}
 	checkout, err := filepath.Abs(checkout)
 	if err != nil {
 		return nil, err

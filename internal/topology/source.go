@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/gpuagent/gpuagent/core"
@@ -58,6 +59,9 @@ func open(name string) (*Source, error) {
 		return &Source{Machine: tree}, err
 	}
 	f, err := os.Open(name)
+	if errors.Is(err, fs.ErrNotExist) && slices.Contains(nodebuild.ExampleNames(), strings.ToLower(name)) {
+		return nil, fmt.Errorf("no such file: did you mean %s%s?", nodebuild.ExamplePrefix, name)
+	}
 	if err != nil {
 		return nil, err
 	}

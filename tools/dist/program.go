@@ -13,8 +13,8 @@ type program string
 
 // output runs it with no config and only its built-in plugins.
 func (p program) output(args ...string) (string, error) {
-	cmd := exec.Command(string(p), args...)
-	cmd.Env, cmd.Stderr = []string{"GPUAGENT_CONFIG=/dev/null", "GPUAGENT_PLUGIN_DIRS=[]"}, os.Stderr
+	cmd := exec.Command(string(p), append([]string{"--config=/dev/null"}, args...)...)
+	cmd.Env, cmd.Stderr = []string{"GPUAGENT_PLUGIN_DIRS=[]"}, os.Stderr
 	if args[0] == "__complete" {
 		cmd.Stderr = nil // cobra's note to the shell
 	}

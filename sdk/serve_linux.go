@@ -18,7 +18,8 @@ func Serve(p core.Plugin) {
 		HandshakeConfig: wire.Handshake(),
 		Plugins:         plugin.PluginSet{wire.PluginKey: wire.GRPCPlugin{Plugin: wire.Server{Plugin: p, Local: &machine.Live{}}}},
 		GRPCServer: func(opts []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(opts, grpc.MaxRecvMsgSize(wire.MaxToPlugin))...)
+			return grpc.NewServer(append(opts, grpc.MaxRecvMsgSize(wire.MaxToPlugin), grpc.ForceServerCodecV2(wire.Codec{}),
+				grpc.StaticStreamWindowSize(wire.WindowBytes), grpc.StaticConnWindowSize(wire.WindowBytes))...)
 		},
 		Logger: hclog.NewNullLogger(),
 	})

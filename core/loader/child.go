@@ -106,7 +106,9 @@ func (c *child) connect(ctx context.Context, timeout time.Duration) (err error) 
 		SkipHostEnv: true, StartTimeout: timeout + reapWait,
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: dir},
 		SyncStdout:       c.output, SyncStderr: c.output, Logger: hclog.NewNullLogger(),
-		GRPCDialOptions: []grpc.DialOption{grpc.WithIdleTimeout(0)},
+		GRPCDialOptions: []grpc.DialOption{
+			grpc.WithIdleTimeout(0), grpc.WithStaticStreamWindowSize(wire.WindowBytes), grpc.WithStaticConnWindowSize(wire.WindowBytes),
+		},
 	})
 	go func() {
 		// Kill would wait for ever on a process that is stopped; on a dead one it only tidies up.

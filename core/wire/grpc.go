@@ -25,6 +25,10 @@ const (
 	PluginKey = "gpuagent"
 )
 
+// WindowBytes fixes gRPC's flow-control windows. Left to size them itself, it
+// adds a ping and its answer to nearly every host call.
+const WindowBytes = 1 << 20
+
 // Handshake is go-plugin's greeting.
 func Handshake() plugin.HandshakeConfig {
 	return plugin.HandshakeConfig{ProtocolVersion: core.Protocol, MagicCookieKey: "GPUAGENT_PLUGIN", MagicCookieValue: "1"}
@@ -53,7 +57,8 @@ func (p GRPCPlugin) GRPCServer(_ *plugin.GRPCBroker, s *grpc.Server) error {
 // GRPCClient implements [plugin.GRPCPlugin]. It returns a [Dialer].
 func (GRPCPlugin) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
 	return Dialer(func(ctx context.Context) (Conn, error) {
-		stream, err := conn.NewStream(ctx, new(streamDesc()), "/"+serviceName+"/"+streamName, grpc.MaxCallRecvMsgSize(MaxFromPlugin))
+		stream, err := conn.NewStream(ctx, new(streamDesc()), "/"+serviceName+"/"+streamName,
+			grpc.MaxCallRecvMsgSize(MaxFromPlugin), grpc.ForceCodecV2(Codec{}))
 		return grpcConn{stream}, err
 	}), nil
 }

@@ -18,6 +18,8 @@ type part struct {
 	title    string
 	details  []string
 	children []part
+	// addr is a device's PCI address.
+	addr string
 }
 
 func newPart(kind, title string, details ...string) part {
@@ -31,7 +33,6 @@ func newPart(kind, title string, details ...string) part {
 type device struct {
 	part
 	core.Locality
-	addr    string
 	bridges []string
 }
 
@@ -146,7 +147,8 @@ func labelled(label, value string) string {
 func devicesOf(node *core.Node) []device {
 	var devices []device
 	add := func(p part, addr string, at core.Locality) {
-		d := device{part: p, Locality: at, addr: addr}
+		p.addr = addr
+		d := device{part: p, Locality: at}
 		if found := node.Device(addr); found != nil {
 			d.bridges = found.Bridges
 		}

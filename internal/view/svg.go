@@ -28,9 +28,19 @@ const svgStyle = `.gpuagent text{font:12px "DejaVu Sans Mono",Menlo,Consolas,mon
 	`.gpuagent .switch{fill:#fff;stroke:#8793a1;stroke-dasharray:4 3}.gpuagent .gpu{fill:#d5f2dc;stroke:#3f9b59}` +
 	`.gpuagent .nic{fill:#fdf0d2;stroke:#c99a2e}.gpuagent .drive{fill:#ece3f8;stroke:#9675c9}.gpuagent .fault{fill:#fbdede;stroke:#c94a4a}`
 
+// troubleStyle outlines the devices that have findings.
+const troubleStyle = `.gpuagent .fail{fill:#fbdede;stroke:#b42318;stroke-width:3}.gpuagent .warn{stroke:#d97706;stroke-width:3}`
+
 // SVG draws the node as nested boxes, a column for each NUMA node.
-func SVG(w io.Writer, node *core.Node) error {
-	parts, title, summary := outline(node), Title(node.Origin), Summary(node)
+func SVG(w io.Writer, node *core.Node) error { return MarkedSVG(w, node, nil) }
+
+// MarkedSVG also marks the devices that warn or fail. statuses is keyed by PCI address.
+func MarkedSVG(w io.Writer, node *core.Node, statuses map[string]core.Status) error {
+	parts, title, summary, style := outline(node), Title(node.Origin), Summary(node), svgStyle
+	if statuses != nil {
+		mark(parts, statuses)
+		style += troubleStyle
+	}
 	columnWidth := 0
 	for _, p := range parts {
 		columnWidth = max(columnWidth, p.width())
@@ -55,8 +65,18 @@ func SVG(w io.Writer, node *core.Node) error {
 <text class="title" x="%[6]d" y="24">%[3]s</text>
 <text x="%[6]d" y="42">%[4]s</text>
 %[7]s</svg>
-`, width, y, html.EscapeString(title), html.EscapeString(summary), svgStyle, margin, boxes.String())
+`, width, y, html.EscapeString(title), html.EscapeString(summary), style, margin, boxes.String())
 	return err
+}
+
+func mark(parts []part, statuses map[string]core.Status) {
+	for i, p := range parts {
+		if status := statuses[p.addr]; p.addr != "" && (status == core.Warn || status == core.Fail) {
+			parts[i].kind += " " + string(status)
+			parts[i].title += " [" + string(status) + "]"
+		}
+		mark(p.children, statuses)
+	}
 }
 
 func textWidth(text string) int { return int(float64(utf8.RuneCountInString(text))*charWidth) + 1 }

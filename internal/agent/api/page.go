@@ -74,11 +74,12 @@ func (p page) serve(w http.ResponseWriter, _ *http.Request) error {
 	}
 	if st.Node != nil {
 		var picture strings.Builder
-		if err := view.SVG(&picture, st.Node); err != nil {
+		statuses := bySubject(st.Findings.Findings)
+		if err := view.MarkedSVG(&picture, st.Node, statuses); err != nil {
 			return err
 		}
 		data.Picture = template.HTML(picture.String()) // SVG escapes all its text
-		data.GPUHeader, data.GPUs = gpuRows(st)
+		data.GPUHeader, data.GPUs = gpuRows(st, statuses)
 	}
 	data.Recent, data.RecentErr = p.agent.Events(store.Query{Limit: pageEvents})
 	slices.Reverse(data.Recent)
@@ -93,15 +94,28 @@ func (p page) serve(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
-func gpuRows(st agent.Status) (header []string, rows []gpuRow) {
+func bySubject(verdicts []verdict.Verdict) map[string]core.Status {
+	statuses := map[string]core.Status{}
+	for _, v := range verdicts {
+		if v.ObserveOnly {
+			continue
+		}
+		statuses[v.Subject] = core.Worse(statuses[v.Subject], v.Status)
+	}
+	return statuses
+}
+
+func gpuRows(st agent.Status, statuses map[string]core.Status) (header []string, rows []gpuRow) {
 	table := view.GPURows(st.Node, st.Readings.Readings, core.Plan{})
 	column := slices.Index(table[0], "PCI")
+	// A check that could not tell at all may have missed a fault of any card.
+	blind := slices.ContainsFunc(st.Findings.Findings, func(v verdict.Verdict) bool {
+		return v.Subject == "" && v.Status == core.Unknown && !v.ObserveOnly
+	})
 	for _, cells := range table[1:] {
-		row := gpuRow{Cells: cells}
-		for _, v := range st.Findings.Findings {
-			if v.Subject == cells[column] && !v.ObserveOnly {
-				row.Status = core.Worse(row.Status, v.Status)
-			}
+		row := gpuRow{Cells: cells, Status: statuses[cells[column]]}
+		if blind {
+			row.Status = core.Worse(row.Status, core.Unknown)
 		}
 		var jobs []string
 		for _, job := range st.Readings.Jobs {

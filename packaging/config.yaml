@@ -15,3 +15,7 @@
 #checks:
 #  node.gpu-count: {expect: {count: 8}}
 #  node.pcie-acs: {observe_only: true}
+
+# Let Prometheus scrape the agent, which gpuagent-node.service runs.
+#agent:
+#  web: {listen_address: [":9478"]}

@@ -1,0 +1,69 @@
+# The agent has already weighed each failure, so the first alerts do not wait again.
+# Only GPUAgentDown depends on the scrape job's name.
+groups:
+  - name: gpuagent.node
+    rules:
+      - alert: GPUNodeFails
+        expr: gpuagent_findings{status="fail", observe_only="false"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.check }} fails{{ with $labels.subject }} on {{ . }}{{ end }}"
+          description: "{{ with $labels.action }}Suggested action: {{ . }}. {{ end }}`gpuagent agent status` on the node has the cause and the fix."
+      - alert: GPUNodeWarns
+        expr: gpuagent_findings{status="warn", observe_only="false"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.check }} warns{{ with $labels.subject }} on {{ . }}{{ end }}"
+          description: "`gpuagent agent status` on the node has the cause and the fix."
+      - alert: GPUNodeCheckCannotTell
+        expr: sum without (subject, action) (gpuagent_findings{status="unknown", observe_only="false"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.check }} cannot tell"
+          description: "A fault there would go unseen. `gpuagent agent status` on the node says what the check lacks."
+      - alert: GPUNodeLostAGPU
+        expr: gpuagent_gpus < max_over_time(gpuagent_gpus[1h])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is down to {{ $value }} usable GPUs"
+          description: "It had more within the hour. A change of partition mode does this too."
+
+  - name: gpuagent.agent
+    rules:
+      - alert: GPUAgentDown
+        expr: up{job="gpuagent"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: the agent does not answer"
+          description: "Nothing is known of the node, and its other alerts have ended for that reason alone."
+      - alert: GPUAgentReadingsAreOld
+        expr: gpuagent_readings_age_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: the GPUs were last read {{ $value | humanizeDuration }} ago"
+          description: "The gpuagent_gpu_ samples date from then. A driver may hang."
+      - alert: GPUAgentPluginFails
+        expr: gpuagent_plugin_up == 0 or increase(gpuagent_plugin_restarts_total[30m]) >= 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: the plugin {{ $labels.plugin }} fails or keeps restarting"
+          description: "The agent's log and its status page say why."
+      - alert: GPUAgentCannotSave
+        expr: gpuagent_store_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: verdicts and events are in memory only"
+          description: "A restart would lose them. Make room in the state folder."
+      - alert: GPUAgentConfigRefused
+        expr: gpuagent_config_last_reload_successful == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: the agent refused its new config"
+          description: "The earlier one still runs, but the agent would not start again. Run `gpuagent config validate`."

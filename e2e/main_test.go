@@ -5,6 +5,7 @@
 package e2e
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"runtime"
@@ -116,7 +117,7 @@ func race(b *testing.B, contenders ...contender) {
 			times[i] = append(times[i], time.Since(start))
 		}
 	}
-	median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[len(times[i])/2].Seconds() * 1000 }
+	median := func(i int) float64 { return quantile(times[i], 0.5).Seconds() * 1000 }
 	b.ReportMetric(0, "ns/op")
 	for i, c := range contenders {
 		b.ReportMetric(median(i), c.name+"-ms")
@@ -124,4 +125,8 @@ func race(b *testing.B, contenders ...contender) {
 			b.ReportMetric(median(i)/median(0), c.name+"-x")
 		}
 	}
+}
+
+func quantile[T cmp.Ordered](values []T, q float64) T {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)))]
 }

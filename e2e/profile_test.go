@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"image/png"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,32 +98,14 @@ func TestProfilePageInChromium(t *testing.T) {
 	}
 	builds.Run(t, "gpuagent profile report --top 5 --html", dir+"/r.html", dir).OK()
 
-	chromium := plugintest.Program(t, "chromium") + " --headless --disable-gpu --no-first-run --disable-background-networking " +
-		"--disable-component-update --window-size=1200,1400 --user-data-dir=" + t.TempDir()
-	if os.Geteuid() == 0 {
-		chromium += " --no-sandbox"
-	}
-	dom := builds.Run(t, chromium+" --dump-dom --screenshot="+dir+"/r.png", dir+"/r.html").OK().
-		Prints("<title>mixbench", "&lt;/summary&gt;&lt;img src=x&gt;", "memory 1407 GB/s (measured)").Stdout
-	if strings.Contains(dom, "<img") || strings.Count(dom, `<circle class="point compute"`) != 3 || strings.Count(dom, `title="channel `) != 5*32 {
-		t.Errorf("the page is not as expected:\n%.3000s", dom)
+	dom, picture := browse(t, dir+"/r.html")
+	dom.Prints("<title>mixbench", "&lt;/summary&gt;&lt;img src=x&gt;", "memory 1407 GB/s (measured)")
+	if page := dom.Lacks("<img").Stdout; strings.Count(page, `<circle class="point compute"`) != 3 || strings.Count(page, `title="channel `) != 5*32 {
+		t.Errorf("the page is not as expected:\n%.3000s", page)
 	}
 
 	// A heat map's cell has no content, so only its pixels show that it is drawn.
-	file, err := os.Open(dir + "/r.png")
-	must(t, err)
-	defer file.Close()
-	picture, err := png.Decode(file)
-	must(t, err)
-	even := 0
-	for y := range picture.Bounds().Dy() {
-		for x := range picture.Bounds().Dx() {
-			if r, g, b, _ := picture.At(x, y).RGBA(); r>>8 == 0xe4 && g == r && b == r {
-				even++
-			}
-		}
-	}
-	if even < 5*32*200 {
+	if even := pixels(picture, 0xe4e4e4); even < 5*32*200 {
 		t.Errorf("the heat map has %d pixels", even)
 	}
 }

@@ -28,21 +28,13 @@ func rogueModule(t testing.TB) string {
 // costsOnlyItsOwnAnswer checks that the plugin "rogue" gives one unknown finding while another checker answers.
 func costsOnlyItsOwnAnswer(t *testing.T, config, want string) {
 	t.Helper()
-	tmp := shortTempDir(t)
+	tmp := apptest.ShortTempDir(t)
 	result := run(t, config+"TMPDIR="+tmp+" gpuagent check --json --node example:h100 rogue node.nvme").Exits(3)
 	f := apptest.JSON[health.Report](result).Findings
 	if len(f) != 2 || f[0].Status != core.Unknown || !strings.Contains(f[0].Message, want) || f[1].Status != core.Pass || result.Stderr != "" {
 		t.Errorf("want one unknown with %q, and a pass: %s", want, result)
 	}
 	leavesNothing(t, tmp, "")
-}
-
-// shortTempDir leaves room for a socket's name.
-func shortTempDir(t *testing.T) string {
-	dir, err := os.MkdirTemp("/tmp", "") //nolint:usetesting // t.TempDir's names are too long
-	must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
 }
 
 // leavesNothing wants tmp empty, and the processes in the file mark gone.
@@ -145,7 +137,7 @@ func replying(line string) string {
 
 func TestNothingOutlivesAKillOrAnExec(t *testing.T) {
 	for _, do := range []string{"hang", "stop"} {
-		tmp, mark := shortTempDir(t), t.TempDir()+"/mark"
+		tmp, mark := apptest.ShortTempDir(t), t.TempDir()+"/mark"
 		config := configured(t, "plugins: {rogue: {path: %s, timeout: 5m, settings: {do: %s, mark: %s}}}", rogueProcess(t), do, mark)
 		cmd := builds.Command(t, strings.Fields(config+"TMPDIR="+tmp+" gpuagent check rogue")...)
 		must(t, cmd.Start())
@@ -155,7 +147,7 @@ func TestNothingOutlivesAKillOrAnExec(t *testing.T) {
 		leavesNothing(t, tmp, mark)
 	}
 
-	tmp, mark := shortTempDir(t), t.TempDir()+"/mark"
+	tmp, mark := apptest.ShortTempDir(t), t.TempDir()+"/mark"
 	config := configured(t, "plugins: {rogue: {path: %s, serves: launch, settings: {mark: %s}}}", rogueProcess(t), mark)
 	cmd := builds.Command(t, append(strings.Fields(config+"TMPDIR="+tmp+" gpuagent run sh -c"), "echo children: $(cat /proc/$$/task/$$/children | wc -w); cat")...)
 	stdin, _ := cmd.StdinPipe()

@@ -97,7 +97,7 @@ func TestAModuleReachesOnlyItsPaths(t *testing.T) {
 }
 
 func TestAModuleHasNothingElseOfThisMachine(t *testing.T) {
-	dir := shortTempDir(t)
+	dir := apptest.ShortTempDir(t)
 	listener, err := net.Listen("unix", dir+"/s")
 	must(t, err)
 	defer listener.Close()

@@ -71,8 +71,9 @@ func (a *Agent) Check(ctx context.Context, names []string) (Findings, error) {
 }
 
 // Clear drops the warnings and failures of the named checks, or of all, on one
-// subject or on all. Those checks lose their state but keep their place in the
-// kernel log, and run again. It returns what was cleared.
+// subject or on all. Those checks lose their state, and with it all but the latched
+// failures of other subjects. They keep their place in the kernel log, and run
+// again. It returns what was cleared.
 func (a *Agent) Clear(ctx context.Context, names []string, subject, by string) ([]verdict.Verdict, error) {
 	s := a.setup.Load()
 	jobs, err := s.selectJobs(names)
@@ -127,7 +128,13 @@ func (a *Agent) clear(check string, policy verdict.Policy, subject, by string) (
 	if len(cleared) == 0 {
 		return nil, nil
 	}
-	record.State = nil
+	if record.State != nil {
+		// The other subjects' troubles may rest on that state too. They must not pass for recoveries.
+		var others []verdict.Verdict
+		kept := record.Tracks
+		record.Tracks, others = kept.Clear(policy, func(s string) bool { return kept[s].Hold != verdict.Latched })
+		record.State, cleared = nil, append(cleared, others...)
+	}
 	var events []store.Event
 	for _, v := range cleared {
 		events = append(events, store.Event{Time: time.Now(), Kind: store.Cleared, Finding: v.Finding, By: by})

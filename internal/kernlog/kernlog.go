@@ -36,8 +36,9 @@ func Read(ctx context.Context, host core.Host) ([]core.LogRecord, error) {
 type Follower struct {
 	host core.Host
 	fd   int
-	// seen counts the records of a snapshot's log that were returned.
+	// seen counts the records of a snapshot's log that were returned, and last is the latest of them.
 	seen int
+	last core.LogRecord
 }
 
 // NewFollower starts at the beginning of the log.
@@ -65,11 +66,13 @@ func (f *Follower) Next(ctx context.Context) ([]core.LogRecord, error) {
 			break
 		}
 	}
-	if len(records) < f.seen {
+	if f.seen > len(records) || f.seen > 0 && (records[f.seen-1].Sequence != f.last.Sequence || records[f.seen-1].Text != f.last.Text) {
 		f.seen = 0 // the file was replaced
 	}
 	fresh := records[f.seen:]
-	f.seen = len(records)
+	if f.seen = len(records); f.seen > 0 {
+		f.last = records[f.seen-1]
+	}
 	return fresh, nil
 }
 

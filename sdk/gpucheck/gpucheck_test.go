@@ -121,6 +121,25 @@ func TestLeftoverProcesses(t *testing.T) {
 	}
 }
 
+func TestSlurmJob(t *testing.T) {
+	for cgroup, want := range map[string]string{
+		"0::/system.slice/slurmstepd.scope/job_12/step_0/user/task_0": "12",
+		"0::/system.slice/n1_slurmstepd.scope/job_12/step_batch":      "12",
+		"4:memory:/slurm/uid_1/job_345\n1:name=systemd:/system.slice": "345",
+		// Newer releases name the cgroup by another id, and anyone may name one job_12.
+		"0::/system.slice/slurmstepd.scope/s8G5M22WGXB100/step_0": "",
+		"0::/user.slice/job_12":                                   "",
+		"0::/slurm/job_x":                                         "",
+	} {
+		tree := plugintest.NewTree()
+		tree.Write("/proc/7/comm", "python\n")
+		tree.Write("/proc/7/cgroup", cgroup+"\n")
+		if got := gpucheck.SlurmJob(t.Context(), tree, core.Process{PID: 7}); got != want {
+			t.Errorf("%q: job %q, want %q", cgroup, got, want)
+		}
+	}
+}
+
 // runLedger enters each record as an incident whose status is its text.
 func runLedger(t *testing.T, req core.CheckRequest, keep gpucheck.Retention) core.CheckResult {
 	t.Helper()

@@ -143,3 +143,6 @@ func (c *conn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }
+
+// CloseWrite lets net/http end a refusal before it drops the unread request, which resets the connection.
+func (c *conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }

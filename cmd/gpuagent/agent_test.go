@@ -15,6 +15,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/internal/agent"
@@ -217,4 +218,23 @@ func TestSlurmIsToldNothingUnasked(t *testing.T) {
 
 	run(t, "gpuagent check --format slurm --node example:h100-faulty node").OK().Prints("8 of its 16 lanes")
 	run(t, "gpuagent check --format slurm --node example:h100-faulty").Exits(1).Prints("Xid 48")
+}
+
+func TestTheKubernetesFilesFitTheProgram(t *testing.T) {
+	read := func(name string) string {
+		text, err := os.ReadFile("../../packaging/kubernetes/" + name)
+		must(t, err)
+		return string(text)
+	}
+	var configMap struct{ Data map[string]string }
+	must(t, yaml.Unmarshal([]byte(strings.Split(read("daemonset.yaml"), "\n---\n")[1]), &configMap))
+	run(t, configured(t, "%s", configMap.Data["config.yaml"])+"gpuagent config validate").OK()
+
+	var monitor struct{ Rules []struct{ Args []string } }
+	must(t, json.Unmarshal([]byte(read("npd-monitor.json")), &monitor))
+	for example, status := range map[string]int{"h100": 0, "h100-faulty": 1} {
+		s := service(t).Start("gpuagent serve --node example:" + example)
+		s.Ready()
+		s.Run(strings.Join(monitor.Rules[0].Args[1:], " ")).Exits(status)
+	}
 }

@@ -50,7 +50,7 @@ spec:
         - name: gpuagent
           # Build it from the Containerfile, and name your registry here.
           image: gpuagent:0.1.0
-          command: [/usr/bin/gpuagent, serve, --log-json, --config, /etc/gpuagent/cluster/config.yaml]
+          command: [/usr/bin/gpuagent, serve, --log-json]
           env:
             # NVIDIA's container runtime then provides NVML. Set runtimeClassName if it is not the default.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -74,7 +74,8 @@ spec:
             privileged: true
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: config, mountPath: /etc/gpuagent/cluster, readOnly: true}
+            # The file alone: anyone may write to a ConfigMap's folder, so gpuagent would not trust it.
+            - {name: config, mountPath: /etc/gpuagent/config.yaml, subPath: config.yaml, readOnly: true}
             - {name: state, mountPath: /var/lib/gpuagent-node}
             - {name: socket, mountPath: /run/gpuagent-node}
             - {name: features, mountPath: /etc/kubernetes/node-feature-discovery/features.d}

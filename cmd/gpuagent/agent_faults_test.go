@@ -155,3 +155,13 @@ func TestKillingTheAgentLosesAndRepeatsNoEvent(t *testing.T) {
 		t.Errorf("the events count %d of %d records", counted, logged)
 	}
 }
+
+// A plugin's process keeps the node between calls, and must not keep it past a change.
+func TestAGPUThatGoesIsMissed(t *testing.T) {
+	t.Parallel()
+	node := savedExample(t, "h100")
+	s := service(t).Start(configured(t, "agent: {fail_after: 1}\nchecks: {node.gpu-count: {expect: {count: 8}}}") + "gpuagent serve --node " + node)
+	s.Run("check node.gpu-count").OK()
+	must(t, os.RemoveAll(node+"/proc/driver/nvidia/gpus/"+faultyGPU))
+	s.Run("check node.gpu-count").Exits(2).Prints(faultyGPU)
+}

@@ -42,7 +42,7 @@ func savedExample(t *testing.T, name string) string {
 
 func TestAnAdministratorsDayWithTheAgent(t *testing.T) {
 	tmp := apptest.ShortTempDir(t)
-	s := service(t).Start("TMPDIR=" + tmp + " GPUAGENT_AGENT__FAIL_AFTER=1 gpuagent serve --log-json --node example:h100-faulty")
+	s := service(t).Start("TMPDIR=" + tmp + " GOMAXPROCS=64 GPUAGENT_AGENT__FAIL_AFTER=1 gpuagent serve --log-json --node example:h100-faulty")
 	s.Ready()
 	s.Run("status").OK().Prints("a constructed example", "Health: FAIL", "Xid 48", "held until `gpuagent agent clear`", "fix: drain")
 	for format, status := range map[string]int{"nagios": 2, "npd": 1, "slurm": 1} {
@@ -60,6 +60,7 @@ func TestAnAdministratorsDayWithTheAgent(t *testing.T) {
 		t.Errorf("the picture does not mark the one GPU that fails: %q", regexp.MustCompile(`.*\[fail].*`).FindAllString(page, -1))
 	}
 
+	run(t, "grep -z GOMAXPROCS", fmt.Sprint("/proc/", s.Process.Pid, "/environ")).Is("GOMAXPROCS=2\x00")
 	plugins := s.Plugins()
 	if names := slices.Sorted(maps.Keys(plugins)); !slices.Equal(names, []string{"amd", "node", "nvidia", "storage"}) {
 		t.Errorf("the plugins' processes are %q", names)

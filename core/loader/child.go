@@ -33,6 +33,7 @@ type child struct {
 	env    core.Env
 	output *tail
 	dial   wire.Dialer
+	nodes  wire.NodeNumbers
 	began  time.Time
 
 	// killed ends with the reason for which we killed the process.

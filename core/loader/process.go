@@ -60,7 +60,7 @@ func (p *process) call(ctx context.Context, req wire.Request, needs core.Needs, 
 		left := time.Until(deadline)
 		defer time.AfterFunc(left+max(left, minGrace), func() { c.kill(errors.New("was killed because a call hung")) }).Stop()
 	}
-	req.Env = pick(p.opts.Env, needs.Env)
+	req.Env, req.Nodes = pick(p.opts.Env, needs.Env), &c.nodes
 
 	// The dialogue outlives ctx, so that we learn when a late call ends.
 	dialogue, hangUp := context.WithCancel(context.WithoutCancel(ctx))
@@ -134,7 +134,8 @@ func (p *process) newChild() (*child, error) {
 	h := p.handle
 	// A plugin needs little of the environment, and gets no secrets by accident.
 	env := pick(p.opts.Env, append([]string{"PATH", "HOME", "USER", "TMPDIR", "TZ", "LD_LIBRARY_PATH"}, h.Config.Env...))
-	env["GOMAXPROCS"] = cmp.Or(env["GOMAXPROCS"], "2")
+	// Its work is mostly waiting. A second thread would only be woken for each message.
+	env["GOMAXPROCS"] = cmp.Or(env["GOMAXPROCS"], "1")
 	log := p.opts.Log.Named(h.Name)
 	if h.builtin != nil {
 		self, err := os.Executable()

@@ -23,6 +23,8 @@ type Request struct {
 	Env    core.Env
 	// Host answers the plugin's host calls. It is nil for Describe.
 	Host core.Host
+	// Nodes, if set, lets the plugin keep the node from call to call.
+	Nodes *NodeNumbers
 }
 
 // Call holds a dialogue, and stores the reply in result. The end of ctx only
@@ -123,6 +125,9 @@ func (r Request) serve(ctx context.Context, m Message) (any, error) {
 		})
 	case callNode:
 		return r.Host.Node(ctx)
+	case callNodeNumber:
+		node, err := r.Host.Node(ctx)
+		return r.Nodes.of(node), err
 	}
 	if inv, ok := r.Params.(core.Invocation); ok {
 		return serveCommand(ctx, r.Host.(core.CommandHost), inv, m)

@@ -47,6 +47,7 @@ func streamDesc() grpc.StreamDesc {
 // GRPCServer implements [plugin.GRPCPlugin].
 func (p GRPCPlugin) GRPCServer(_ *plugin.GRPCBroker, s *grpc.Server) error {
 	desc := streamDesc()
+	p.Plugin.kept = new(keptNode)
 	desc.Handler = func(_ any, stream grpc.ServerStream) error {
 		return p.Plugin.Serve(stream.Context(), grpcConn{stream})
 	}

@@ -18,6 +18,7 @@ const chunkBytes = 1 << 20
 type remote struct {
 	conn   Conn
 	origin core.Origin
+	kept   *keptNode
 	// mu guards sending and lastID. Without a listener it is held for a whole call.
 	mu     sync.Mutex
 	lastID uint64
@@ -25,8 +26,6 @@ type remote struct {
 	waiting sync.Map
 	closed  chan struct{}
 }
-
-func newRemote(conn Conn, origin core.Origin) *remote { return &remote{conn: conn, origin: origin} }
 
 // listen lets calls overlap, and hears a cancel. A WASM module cannot listen:
 // a read that blocks would stop its only thread.
@@ -127,7 +126,12 @@ func (r *remote) Output(_ context.Context, argv ...string) (core.Output, error) 
 	return core.Output{Stdout: out.Stdout.bytes(), Stderr: out.Stderr.bytes(), Status: out.Status}, err
 }
 
-func (r *remote) Node(context.Context) (*core.Node, error) { return call[*core.Node](r, callNode, nil) }
+func (r *remote) Node(context.Context) (*core.Node, error) {
+	if r.kept != nil {
+		return r.kept.get(r)
+	}
+	return call[*core.Node](r, callNode, nil)
+}
 
 func (r *remote) Spawn(_ context.Context, p core.Program) (int, error) {
 	return call[int](r, callSpawn, p)

@@ -18,6 +18,8 @@ type Server struct {
 	// Local, if set, answers for the live machine in place of host calls, so
 	// that a stuck mount holds only this process. A WASM module has none.
 	Local machine.Machine
+	// kept is nil in a module, which does not outlast a dialogue.
+	kept *keptNode
 }
 
 // Serve holds one dialogue. An error means that the reply could not be sent.
@@ -32,7 +34,7 @@ func (s Server) Serve(ctx context.Context, conn Conn) error {
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(request.TimeoutMillis)*time.Millisecond)
 		defer cancel()
 	}
-	remote := newRemote(conn, request.Origin)
+	remote := &remote{conn: conn, origin: request.Origin, kept: s.kept}
 	if s.Local != nil {
 		remote.listen(cancel)
 	}

@@ -31,19 +31,20 @@ const (
 
 // The host calls. Those from callSpawn on serve commands only.
 const (
-	callReadFile = "read_file"
-	callList     = "list"
-	callReadlink = "readlink"
-	callStat     = "stat"
-	callStatFS   = "statfs"
-	callOutput   = "output"
-	callNode     = "node"
-	callSpawn    = "spawn"
-	callPlace    = "place"
-	callReadings = "readings"
-	callStdin    = "stdin"
-	callStdout   = "stdout"
-	callStderr   = "stderr"
+	callReadFile   = "read_file"
+	callList       = "list"
+	callReadlink   = "readlink"
+	callStat       = "stat"
+	callStatFS     = "statfs"
+	callOutput     = "output"
+	callNode       = "node"
+	callNodeNumber = "node_number"
+	callSpawn      = "spawn"
+	callPlace      = "place"
+	callReadings   = "readings"
+	callStdin      = "stdin"
+	callStdout     = "stdout"
+	callStderr     = "stderr"
 )
 
 // Limits of one line.

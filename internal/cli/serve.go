@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -60,7 +61,7 @@ func absolute(path string) (string, error) {
 }
 
 func (c *cli) serve(ctx context.Context, settings map[string]string) error {
-	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), agentProcs))
+	c.capProcs()
 	opts := c.options()
 	opts.BuiltinMode = config.Process
 	maps.Copy(opts.Sources.Flags, settings)
@@ -72,4 +73,17 @@ func (c *cli) serve(ctx context.Context, settings map[string]string) error {
 	// The agent must outlive the reader of its log.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return daemon.Run(ctx, opts, reloads)
+}
+
+// capProcs starts the program anew if need be: Go never frees what it has set up for each CPU, 12 MB for 256.
+func (c *cli) capProcs() {
+	if runtime.GOMAXPROCS(0) <= agentProcs {
+		return
+	}
+	env := maps.Clone(c.env)
+	env["GOMAXPROCS"] = strconv.Itoa(agentProcs)
+	if self, err := os.Executable(); err == nil {
+		_ = syscall.Exec(self, os.Args, env.Pairs())
+	}
+	runtime.GOMAXPROCS(agentProcs)
 }

@@ -112,7 +112,7 @@ func (c *checker) badPages(ctx context.Context) (core.CheckResult, error) {
 }
 
 func (c *checker) temperature(ctx context.Context) (core.CheckResult, error) {
-	return gpucheck.Temperature(c.req, c.read(ctx, func(card *amdgpu.Card) { card.ReadSensors() }))
+	return gpucheck.Temperature(c.req, c.read(ctx, (*amdgpu.Card).ReadTemperatures))
 }
 
 // throttling judges the last hour where the agent has seen it, and otherwise all the
@@ -120,7 +120,7 @@ func (c *checker) temperature(ctx context.Context) (core.CheckResult, error) {
 func (c *checker) throttling(ctx context.Context) (core.CheckResult, error) {
 	counters := gpucheck.NewCounters(c.req)
 	readings := c.read(ctx, func(card *amdgpu.Card) {
-		total, addr := card.ReadSensors(), card.Reading.PCI
+		total, addr := card.ReadMetrics(), card.Reading.PCI
 		if total.Ticks == 0 {
 			return
 		}

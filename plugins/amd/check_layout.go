@@ -145,7 +145,7 @@ func (c *checker) xgmi(ctx context.Context) (core.CheckResult, error) {
 		return core.CheckResult{}, err
 	}
 	var result core.CheckResult
-	for i, r := range c.read(ctx, func(card *amdgpu.Card) { card.ReadSensors() }) {
+	for i, r := range c.read(ctx, func(card *amdgpu.Card) { card.ReadMetrics() }) {
 		f := c.judgeXGMI(i, r, expect.Peers)
 		f.Subject = r.PCI
 		result.Findings = append(result.Findings, f)

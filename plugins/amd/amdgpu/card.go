@@ -54,7 +54,8 @@ func (c *Card) readable() bool { return c.Reading.Unread == "" }
 func (c *Card) ReadAll() {
 	c.ReadModes()
 	c.readMemory()
-	c.ReadSensors()
+	c.readLoadAndPower()
+	c.ReadTemperatures()
 	c.ReadRAS()
 	c.ReadBadPages()
 }
@@ -70,34 +71,51 @@ func (c *Card) readMemory() {
 	c.Reading.MemoryTotalBytes = c.count(c.dir, "mem_info_vram_total")
 }
 
-// ReadSensors reads load, temperatures, power, clocks and links. It returns the
-// counters behind the throttling shares, if the card has them.
-func (c *Card) ReadSensors() Residency {
+func (c *Card) readLoadAndPower() {
 	if !c.readable() {
-		return Residency{}
+		return
 	}
 	r := &c.Reading
 	r.BusyPercent = c.number(c.dir, "gpu_busy_percent", 1)
 	r.MemoryBusyPercent = c.number(c.dir, "mem_busy_percent", 1)
-	r.PCIe = &core.PCIeReading{
+	c.addPCIe(core.PCIeReading{
 		Lanes: whole(c.number(c.dir, "current_link_width", 1)), MaxLanes: whole(c.number(c.dir, "max_link_width", 1)),
 		SpeedGTs: c.speed("current_link_speed"), MaxSpeedGTs: c.speed("max_link_speed"),
 		Replays: c.count(c.dir, "pcie_replay_count"),
-	}
-	c.readHwmon()
-	residency := c.readMetrics()
-	if *r.PCIe == (core.PCIeReading{}) {
-		r.PCIe = nil
-	}
-	return residency
-}
-
-func (c *Card) readHwmon() {
-	monitors, _ := c.dir.Sub("hwmon").Numbered("hwmon")
-	if len(monitors) == 0 {
+	})
+	dir, ok := c.hwmon()
+	if !ok {
 		return
 	}
-	r, dir := &c.Reading, c.dir.Sub("hwmon", "hwmon"+strconv.Itoa(monitors[0]))
+	if r.PowerWatts = c.number(dir, "power1_average", 1e6); r.PowerWatts == nil {
+		r.PowerWatts = c.number(dir, "power1_input", 1e6)
+	}
+	r.PowerLimitWatts = positive(c.number(dir, "power1_cap", 1e6))
+	put(&r.ClockMHz, core.ClockCore, c.number(dir, "freq1_input", 1e6))
+	put(&r.ClockMHz, core.ClockMemory, c.number(dir, "freq2_input", 1e6))
+}
+
+func (c *Card) addPCIe(link core.PCIeReading) {
+	if link != (core.PCIeReading{}) {
+		c.Reading.PCIe = &link
+	}
+}
+
+func (c *Card) hwmon() (dir sysfs.Dir, ok bool) {
+	monitors, _ := c.dir.Sub("hwmon").Numbered("hwmon")
+	if len(monitors) == 0 {
+		return dir, false
+	}
+	return c.dir.Sub("hwmon", "hwmon"+strconv.Itoa(monitors[0])), true
+}
+
+// ReadTemperatures reads them with their limits, and then all that [Card.ReadMetrics] does.
+func (c *Card) ReadTemperatures() {
+	defer c.ReadMetrics()
+	dir, ok := c.hwmon()
+	if !ok || !c.readable() {
+		return
+	}
 	// Sensors go by label, as MI300 has no temp1. Old kernels have temp1 alone, unlabelled.
 	for _, file := range []string{"temp1", "temp2", "temp3"} {
 		sensor := c.text(dir, file+"_label")
@@ -109,15 +127,9 @@ func (c *Card) readHwmon() {
 		case sensor == "":
 			continue
 		}
-		put(&r.TemperatureCelsius, sensor, c.number(dir, file+"_input", 1e3))
-		put(&r.TemperatureLimitCelsius, sensor, positive(c.number(dir, file+"_crit", 1e3)))
+		put(&c.Reading.TemperatureCelsius, sensor, c.number(dir, file+"_input", 1e3))
+		put(&c.Reading.TemperatureLimitCelsius, sensor, positive(c.number(dir, file+"_crit", 1e3)))
 	}
-	if r.PowerWatts = c.number(dir, "power1_average", 1e6); r.PowerWatts == nil {
-		r.PowerWatts = c.number(dir, "power1_input", 1e6)
-	}
-	r.PowerLimitWatts = positive(c.number(dir, "power1_cap", 1e6))
-	put(&r.ClockMHz, core.ClockCore, c.number(dir, "freq1_input", 1e6))
-	put(&r.ClockMHz, core.ClockMemory, c.number(dir, "freq2_input", 1e6))
 }
 
 // failed reports whether err is an error, and notes it unless it only says that

@@ -9,8 +9,12 @@ import (
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
 
-// readMetrics adds what only gpu_metrics has, and fills in for absent hwmon files.
-func (c *Card) readMetrics() Residency {
+// ReadMetrics adds what only gpu_metrics has, such as links and throttling, and fills in for
+// absent hwmon files. It returns the counters behind the throttling shares, if the card has them.
+func (c *Card) ReadMetrics() Residency {
+	if !c.readable() {
+		return Residency{}
+	}
 	data, err := c.dir.Bytes("gpu_metrics")
 	if sysfs.Absent(err) {
 		c.lacks("throttled")
@@ -44,11 +48,13 @@ func (c *Card) readMetrics() Residency {
 		r.EnergyJoules = scale(positive(t.Value("energy_accumulator")), 1.0/(1<<16))
 	}
 	// The table has the link to the host. The PCI files may describe one inside the card.
-	r.PCIe.Lanes = cmp.Or(whole(t.Value("pcie_link_width")), r.PCIe.Lanes)
+	link := *cmp.Or(r.PCIe, &core.PCIeReading{})
+	link.Lanes = cmp.Or(whole(t.Value("pcie_link_width")), link.Lanes)
 	if tenths := positive(t.Value("pcie_link_speed")); tenths != nil {
-		r.PCIe.SpeedGTs = new(*tenths / 10)
+		link.SpeedGTs = new(*tenths / 10)
 	}
-	r.PCIe.Replays = cmp.Or(r.PCIe.Replays, unsigned(t.Value("pcie_replay_count_acc")))
+	link.Replays = cmp.Or(link.Replays, unsigned(t.Value("pcie_replay_count_acc")))
+	c.addPCIe(link)
 	r.Links = xgmiLinks(t)
 	return c.readThrottling(t)
 }

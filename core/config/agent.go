@@ -48,7 +48,7 @@ type Slurm struct {
 
 func defaultAgent() Agent {
 	return Agent{
-		Interval: core.Duration(time.Minute), ReadingsInterval: core.Duration(15 * time.Second),
+		Interval: core.Duration(time.Minute), ReadingsInterval: core.Duration(30 * time.Second),
 		BootGrace: core.Duration(5 * time.Minute), FailAfter: 3, RecoverAfter: core.Duration(5 * time.Minute),
 		MaxEvents: 10_000, RequestsPerSecond: 100, Slurm: Slurm{MaxDrainedPercent: 10},
 	}

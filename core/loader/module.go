@@ -76,6 +76,7 @@ func (m *module) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	code = joinSegments(code)
 	ctx, cancel := context.WithTimeout(ctx, compileTimeout)
 	defer cancel()
 	m.mu.Lock()
@@ -179,6 +180,8 @@ func (m *module) instantiate(ctx context.Context, stdin io.Reader, stdout, stder
 			case <-time.After(time.Duration(ns)):
 			}
 		})
+	ctx, free := withMemory(ctx, m.memoryMiB())
+	defer free()
 	instance, err := m.runtime.InstantiateModule(ctx, m.compiled, cfg)
 	if err != nil {
 		return err

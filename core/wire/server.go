@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/sdk/machine"
 )
 
 // Server is a plugin's side of its dialogues.
@@ -17,9 +16,16 @@ type Server struct {
 	Plugin core.Plugin
 	// Local, if set, answers for the live machine in place of host calls, so
 	// that a stuck mount holds only this process. A WASM module has none.
-	Local machine.Machine
+	Local Machine
 	// kept is nil in a module, which does not outlast a dialogue.
 	kept *keptNode
+}
+
+// Machine is sdk/machine's interface. Importing that would link its archive readers into every module.
+type Machine interface {
+	core.Files
+	Origin() core.Origin
+	Output(ctx context.Context, argv ...string) (core.Output, error)
 }
 
 // Serve holds one dialogue. An error means that the reply could not be sent.
@@ -100,7 +106,7 @@ func decode[T any](m Message) (any, error) {
 
 // local reads the machine itself, and asks gpuagent for the rest.
 type local struct {
-	machine.Machine
+	Machine
 	application
 }
 

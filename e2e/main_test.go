@@ -105,9 +105,12 @@ type contender struct {
 // each one's median time and how many times the first one's that is.
 func race(b *testing.B, contenders ...contender) {
 	b.Helper()
+	const rounds = 60
 	times := make([][]time.Duration, len(contenders))
 	for b.Loop() {
-		for i, c := range contenders {
+		for turn := range rounds * len(contenders) {
+			i := turn % len(contenders)
+			c := contenders[i]
 			cmd := exec.Command(c.argv[0], c.argv[1:]...)
 			cmd.Env = c.env
 			start := time.Now()

@@ -142,7 +142,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			_, err := os.Stat(target)
 			content, _ := os.ReadFile(target)
 			heading := regexp.MustCompile(`(?im)^#+ \W*` + strings.ReplaceAll(regexp.QuoteMeta(link[2]), "-", `\W+`) + `\W*$`)
-			if err != nil || link[2] != "" && !heading.Match(content) {
+			if err != nil || link[2] != "" && !heading.MatchString(strings.ReplaceAll(string(content), "'", "")) {
 				t.Errorf("%s: the link %s leads nowhere", filepath.Base(page), link[0][1:])
 			}
 		}

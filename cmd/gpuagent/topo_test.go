@@ -170,7 +170,7 @@ func TestAGarbledFileIsOneClearLine(t *testing.T) {
 	for path, want := range map[string]string{
 		dir + "/none": "no such file", dir: "no sys/ or proc/", "example:b200": "choose from mi250x",
 		apptest.File(t, dir, "a.xml", "<topology><object"): "cut short", apptest.File(t, dir, "a.tar.gz", "\x1f\x8b\x08"): "not a .tar.gz",
-		apptest.File(t, dir, "empty", ""): "not a folder, a .tar.gz or hwloc XML",
+		apptest.File(t, dir, "empty", ""): "the file is empty", apptest.File(t, dir, "text", "hello"): "not a folder, a .tar.gz or hwloc XML",
 	} {
 		run(t, "gpuagent topo --node", path).Fails(1, path, want)
 	}

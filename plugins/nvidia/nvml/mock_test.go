@@ -87,7 +87,7 @@ func TestALostGPUIsNamedOnlyWhenThatIsCertain(t *testing.T) {
 		s := dgxh100.New()
 		s.DeviceGetHandleByIndexFunc = func(i int) (nvml.Device, nvml.Return) { return s.Devices[i], test.failures[i] }
 		p, host := onMock(t, s)
-		result, err := p.Check(t.Context(), host, core.CheckRequest{})
+		result, err := p.Check(t.Context(), host, core.CheckRequest{Check: "nvml.driver"})
 		var got []string
 		for _, f := range result.Findings {
 			got = append(got, fmt.Sprint(f.Status, " ", f.Subject))

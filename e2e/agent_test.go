@@ -127,20 +127,22 @@ mkdir -p /etc/gpuagent
 echo 'agent: {boot_grace: 0s}
 plugins: {node: {timeout: 2m}}
 routes: {check: [node], discover: [], readings: []}' > /etc/gpuagent/config.yaml
-await() { until gpuagent agent "$1" 2>&1 | grep -q "$2"; do sleep 1; done; }
+await() { section "awaiting $1"; for i in $(seq 40); do gpuagent agent events 2>&1 | grep -q "reported.*$1" && return; sleep 1; done; }
 fault() { echo "<3>I/O error, dev $1, sector 8 op 0x0:(READ) flags 0x0 phys_seg 1 prio class 2" > /dev/kmsg; }
 
-gpuagent serve 2>/dev/null &
+gpuagent serve 2>>/tmp/log &
 fault nvme0n1
-await events 'reported.*nvme0'
+await nvme0
 kill -9 $!; wait
 fault nvme1n1
-gpuagent serve 2>/dev/null &
-await events 'reported.*nvme1'
+gpuagent serve 2>>/tmp/log &
+await nvme1
 section events
 gpuagent agent events
 section stop
 kill $!; wait $!; echo $?
+section log
+cat /tmp/log
 `}.boot(t)
 	if events := out["events"]; strings.Count(events, "reported") != 2 || strings.Contains(events, " times") || out["stop"] != "0" {
 		t.Errorf("want each fault once, and a clean end: %v", out)

@@ -15,7 +15,8 @@ import (
 
 // guestMachine has NUMA nodes 0 (CPUs 0-3) and 1 (CPUs 4-7) of two cores each,
 // a node 2 with only memory, and two NVMe drives behind a PCIe switch on node 1.
-const guestMachine = `-accel tcg -M q35 -cpu Nehalem -m 768 -smp 8,sockets=2,cores=2,threads=2 -nic none -vga none -nographic -no-reboot
+// With a thread for each CPU, QEMU 7.2 crashes in some boots.
+const guestMachine = `-accel tcg,thread=single -M q35 -cpu Nehalem -m 768 -smp 8,sockets=2,cores=2,threads=2 -nic none -vga none -nographic -no-reboot
 -object memory-backend-ram,id=m0,size=256M -object memory-backend-ram,id=m1,size=256M -object memory-backend-ram,id=m2,size=256M
 -numa node,nodeid=0,cpus=0-3,memdev=m0 -numa node,nodeid=1,cpus=4-7,memdev=m1 -numa node,nodeid=2,memdev=m2
 -numa dist,src=0,dst=1,val=30 -numa dist,src=0,dst=2,val=40 -numa dist,src=1,dst=2,val=15
@@ -49,6 +50,7 @@ func (g guest) boot(t *testing.T) map[string]string {
 /bin/busybox --install -s /bin
 mkdir -p /proc /sys /dev /tmp
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
+echo "@@ booted"
 sh /bin/test.sh 2>&1
 echo "@@ end"
 poweroff -f

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/sdk/kfd"
@@ -41,6 +42,10 @@ func (Plugin) Discover(ctx context.Context, host core.Host, req core.DiscoverReq
 		return withoutKFD(cards, host.Origin()), nil
 	}
 	d := discovery{host: host, cards: cards, nodes: nodes, brief: req.Brief}
+	d.onlineNUMA = sync.OnceValue(func() []int {
+		ids, _ := sysfs.At(ctx, host, "/sys/devices/system/node").Numbered("node")
+		return ids
+	})
 	return d.run(ctx)
 }
 
@@ -81,6 +86,8 @@ type discovery struct {
 	nodes []kfd.Node
 	brief bool
 	found core.Inventory
+	// onlineNUMA lists the ids once, and only if a GPU needs them.
+	onlineNUMA func() []int
 }
 
 func (d *discovery) run(ctx context.Context) (core.Inventory, error) {
@@ -203,16 +210,16 @@ func (d *discovery) complete(ctx context.Context, node kfd.Node, gpu *core.GPU) 
 		return nil
 	}
 	if first, err := node.FirstLink(); d.brief && err == nil && len(first) > 0 {
-		if d.follow(ctx, []kfd.Properties{first}, gpu); gpu.NUMA != nil {
+		if d.follow([]kfd.Properties{first}, gpu); gpu.NUMA != nil {
 			return nil
 		}
 	}
 	links, err := node.Links()
-	d.follow(ctx, links, gpu)
+	d.follow(links, gpu)
 	return err
 }
 
-func (d *discovery) follow(ctx context.Context, links []kfd.Properties, gpu *core.GPU) {
+func (d *discovery) follow(links []kfd.Properties, gpu *core.GPU) {
 	slices.SortStableFunc(links, func(a, b kfd.Properties) int { return cmp.Compare(a["weight"], b["weight"]) })
 	for _, link := range links {
 		to := int(link["node_to"])
@@ -226,19 +233,18 @@ func (d *discovery) follow(ctx context.Context, links []kfd.Properties, gpu *cor
 				gpu.Links = append(gpu.Links, core.GPULink{PCI: peer, Kind: "xgmi", BandwidthMBps: link["max_bandwidth"]})
 			}
 		case gpu.NUMA == nil:
-			gpu.NUMA = numaOf(ctx, d.host, to)
+			gpu.NUMA = numaOf(d.onlineNUMA(), to)
 		}
 	}
 }
 
 // numaOf translates a KFD CPU node: the driver numbers the online NUMA nodes from 0.
-func numaOf(ctx context.Context, files core.Files, kfdNode int) *int {
-	ids, _ := sysfs.At(ctx, files, "/sys/devices/system/node").Numbered("node")
+func numaOf(ids []int, kfdNode int) *int {
 	switch {
 	case len(ids) == 0:
 		return &kfdNode
 	case kfdNode >= 0 && kfdNode < len(ids):
-		return &ids[kfdNode]
+		return new(ids[kfdNode])
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/gpuagent/gpuagent/core"
@@ -27,6 +28,8 @@ type Card struct {
 	Problems []string
 
 	dir sysfs.Dir
+	// hwmon finds the sensors' folder once. A card that may not be read has none.
+	hwmon func() (sysfs.Dir, bool)
 	// instinct cards have RAS and an energy counter of known unit.
 	instinct bool
 }
@@ -38,6 +41,7 @@ func Open(ctx context.Context, files core.Files, gpu core.GPU) *Card {
 		dir:      sysfs.At(ctx, files, pci.Root, gpu.PCI),
 		instinct: slices.Contains([]string{"gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"}, gpu.Arch),
 	}
+	c.hwmon = sync.OnceValues(c.findHwmon)
 	switch status, _ := c.dir.Text("power/runtime_status"); {
 	case status == "suspended" || status == "suspending":
 		c.Reading.Unread = core.UnreadAsleep
@@ -101,7 +105,10 @@ func (c *Card) addPCIe(link core.PCIeReading) {
 	}
 }
 
-func (c *Card) hwmon() (dir sysfs.Dir, ok bool) {
+func (c *Card) findHwmon() (dir sysfs.Dir, ok bool) {
+	if !c.readable() {
+		return dir, false
+	}
 	monitors, _ := c.dir.Sub("hwmon").Numbered("hwmon")
 	if len(monitors) == 0 {
 		return dir, false
@@ -111,11 +118,13 @@ func (c *Card) hwmon() (dir sysfs.Dir, ok bool) {
 
 // ReadTemperatures reads them with their limits, and then all that [Card.ReadMetrics] does.
 func (c *Card) ReadTemperatures() {
-	defer c.ReadMetrics()
-	dir, ok := c.hwmon()
-	if !ok || !c.readable() {
-		return
+	if dir, ok := c.hwmon(); ok {
+		c.readHwmonTemperatures(dir)
 	}
+	c.ReadMetrics()
+}
+
+func (c *Card) readHwmonTemperatures(dir sysfs.Dir) {
 	// Sensors go by label, as MI300 has no temp1. Old kernels have temp1 alone, unlabelled.
 	for _, file := range []string{"temp1", "temp2", "temp3"} {
 		sensor := c.text(dir, file+"_label")

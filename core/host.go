@@ -9,6 +9,14 @@ import (
 // Host is a plugin's one door to the machine, which may be this one, a snapshot
 // of another or an example.
 type Host interface {
+	Machine
+	// Node returns the discovered node, which callers must not change. It is
+	// not available during Discover.
+	Node(ctx context.Context) (*Node, error)
+}
+
+// Machine is the part of [Host] that needs no discovery.
+type Machine interface {
 	Files
 	// Origin says which machine this is.
 	Origin() Origin
@@ -16,9 +24,6 @@ type Host interface {
 	// non-zero exit is no error. A program that is not installed matches
 	// [io/fs.ErrNotExist]; a machine that is not live gives [ErrUnavailable].
 	Output(ctx context.Context, argv ...string) (Output, error)
-	// Node returns the discovered node, which callers must not change. It is
-	// not available during Discover.
-	Node(ctx context.Context) (*Node, error)
 }
 
 // Self is the program that [Host.Output] takes for this gpuagent, with its config. It

@@ -23,7 +23,7 @@ import (
 
 // intercepted is a machine whose reads pass through a function.
 type intercepted struct {
-	machine.Machine
+	core.Machine
 	edit func(path string, data []byte, err error) ([]byte, error)
 }
 
@@ -34,7 +34,7 @@ func (m intercepted) ReadFile(ctx context.Context, path string) ([]byte, error) 
 
 // askEverything calls the plugins directly, so that nothing turns a panic into a finding.
 // They may refuse the machine, but what they answer must be printable.
-func askEverything(ctx context.Context, m machine.Machine, vendor core.Vendor) error {
+func askEverything(ctx context.Context, m core.Machine, vendor core.Vendor) error {
 	node, err := (&topology.Source{Machine: m}).Discover(ctx, vendor, false)
 	if err != nil {
 		return nil

@@ -16,16 +16,9 @@ type Server struct {
 	Plugin core.Plugin
 	// Local, if set, answers for the live machine in place of host calls, so
 	// that a stuck mount holds only this process. A WASM module has none.
-	Local Machine
+	Local core.Machine
 	// kept is nil in a module, which does not outlast a dialogue.
 	kept *keptNode
-}
-
-// Machine is sdk/machine's interface. Importing that would link its archive readers into every module.
-type Machine interface {
-	core.Files
-	Origin() core.Origin
-	Output(ctx context.Context, argv ...string) (core.Output, error)
 }
 
 // Serve holds one dialogue. An error means that the reply could not be sent.
@@ -106,7 +99,7 @@ func decode[T any](m Message) (any, error) {
 
 // local reads the machine itself, and asks gpuagent for the rest.
 type local struct {
-	Machine
+	core.Machine
 	application
 }
 

@@ -130,7 +130,7 @@ func (a *App) Host(ctx context.Context, detail Detail) (core.Host, error) {
 	return hostOf(ctx, source, withSelf{source, a.configFile}, a.Router, detail), nil
 }
 
-func hostOf(ctx context.Context, source *topology.Source, m machine.Machine, vendors topology.Vendors, detail Detail) core.Host {
+func hostOf(ctx context.Context, source *topology.Source, m core.Machine, vendors topology.Vendors, detail Detail) core.Host {
 	// Discovery serves every asker, so it runs under ctx, not under the first one's deadline.
 	discover := sync.OnceValues(func() (*core.Node, error) { return source.Discover(ctx, vendors, bool(detail)) })
 	return machine.WithNode(m, func(asker context.Context) (*core.Node, error) {
@@ -156,7 +156,7 @@ func hostOf(ctx context.Context, source *topology.Source, m machine.Machine, ven
 
 // withSelf gives [core.Self] its meaning.
 type withSelf struct {
-	machine.Machine
+	core.Machine
 	configFile string
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/gpuagent/gpuagent/core/router"
 	"github.com/gpuagent/gpuagent/internal/topology"
 	"github.com/gpuagent/gpuagent/sdk/conformance"
-	"github.com/gpuagent/gpuagent/sdk/machine"
 )
 
 // Conform runs the conformance suite on one plugin, beside the built-in ones and
@@ -33,7 +32,7 @@ func (a *App) Conform(ctx context.Context, name string, entry config.Plugin) ([]
 	plugins, cfg := load()
 	defer plugins.Close()
 	routes := router.New(plugins, cfg)
-	return conformance.Run(ctx, conformance.Subject{Manifest: m, Plugin: plugins.Get(name), Host: func(m machine.Machine) core.CommandHost {
+	return conformance.Run(ctx, conformance.Subject{Manifest: m, Plugin: plugins.Get(name), Host: func(m core.Machine) core.CommandHost {
 		return readOnlyHost{hostOf(ctx, &topology.Source{Machine: m}, m, routes, Full), routes}
 	}}), nil
 }

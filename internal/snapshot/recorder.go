@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/sdk/machine"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
 
@@ -29,7 +28,7 @@ type Snapshot struct {
 // Recorder is a machine that notes every answer. It asks nothing of its own
 // accord but where paths lead, so it has no side effect that a check lacks.
 type Recorder struct {
-	inner    machine.Machine
+	inner    core.Machine
 	excerpts []core.Excerpt
 
 	// mu is never held while the machine is asked, which may hang.
@@ -40,7 +39,7 @@ type Recorder struct {
 }
 
 // NewRecorder starts an empty recording of inner.
-func NewRecorder(inner machine.Machine, excerpts []core.Excerpt) *Recorder {
+func NewRecorder(inner core.Machine, excerpts []core.Excerpt) *Recorder {
 	return &Recorder{inner: inner, excerpts: excerpts, snap: Snapshot{
 		Files: map[string][]byte{}, Links: map[string]string{},
 		Manifest: Manifest{
@@ -61,7 +60,7 @@ func (r *Recorder) Snapshot() *Snapshot {
 	return &s
 }
 
-// Origin implements [machine.Machine].
+// Origin implements [core.Machine].
 func (r *Recorder) Origin() core.Origin {
 	origin := r.inner.Origin()
 	origin.Recording = true
@@ -161,7 +160,7 @@ func (r *Recorder) StatFS(ctx context.Context, name string) (core.FSInfo, error)
 		func(s *Snapshot, info core.FSInfo) { s.FileSystems[name] = info })
 }
 
-// Output implements [machine.Machine].
+// Output implements [core.Machine].
 func (r *Recorder) Output(ctx context.Context, argv ...string) (core.Output, error) {
 	key := commandKey(argv)
 	return record(r, opRun, key, func() (core.Output, error) { return r.inner.Output(ctx, argv...) },

@@ -8,13 +8,12 @@ import (
 	"slices"
 
 	"github.com/gpuagent/gpuagent/core"
-	"github.com/gpuagent/gpuagent/sdk/machine"
 	"github.com/gpuagent/gpuagent/sdk/sysfs"
 )
 
 // Replay returns a machine that answers as the recorded one did. Any other
 // dump has no manifest, and is returned as it is.
-func Replay(ctx context.Context, files machine.Machine) (machine.Machine, *Manifest, error) {
+func Replay(ctx context.Context, files core.Machine) (core.Machine, *Manifest, error) {
 	text, err := files.ReadFile(ctx, summaryFile)
 	if sysfs.Absent(err) {
 		return files, nil, nil
@@ -36,7 +35,7 @@ func Replay(ctx context.Context, files machine.Machine) (machine.Machine, *Manif
 }
 
 type replay struct {
-	files machine.Machine
+	files core.Machine
 	*Manifest
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // roundTrip returns the replay of s, and all the text in its archive.
-func roundTrip(t *testing.T, s *Snapshot) (machine.Machine, string) {
+func roundTrip(t *testing.T, s *Snapshot) (core.Machine, string) {
 	t.Helper()
 	var packed bytes.Buffer
 	s.Format = Format
@@ -51,7 +51,7 @@ func capture(t *testing.T, files map[string]string, excerpts ...core.Excerpt) *S
 	return r.Snapshot()
 }
 
-func read(t *testing.T, m machine.Machine, name string) string {
+func read(t *testing.T, m core.Machine, name string) string {
 	data, err := m.ReadFile(t.Context(), name)
 	if err != nil {
 		return err.Error()
@@ -69,7 +69,7 @@ func TestEveryAnswerAndErrorReplays(t *testing.T) {
 	live.Live, live.FileSystems = true, map[string]core.FSInfo{"/": {TotalBytes: 7}}
 	live.Helpers = map[string]core.Output{"ofed_info -s": {Stdout: []byte("5.8"), Status: 3}}
 
-	interview := func(m machine.Machine) (answers []string) {
+	interview := func(m core.Machine) (answers []string) {
 		note := func(value any, err error) {
 			answers = append(answers, fmt.Sprint(value, err, errors.Is(err, syscall.EPERM), errors.Is(err, fs.ErrNotExist), errors.Is(err, core.ErrUnavailable)))
 		}
@@ -98,7 +98,7 @@ func TestEveryAnswerAndErrorReplays(t *testing.T) {
 }
 
 type deadMount struct {
-	machine.Machine
+	core.Machine
 	asked chan struct{}
 }
 
@@ -156,7 +156,7 @@ func TestAnonymizeReplacesAlikeAndOnlyIdentifiers(t *testing.T) {
 		"/proc/self/mountinfo": "30 22 0:40 / /net/filer rw - nfs filer.lab.example.org:/x rw,addr=192.168.7.9,clientaddr=fd00:1::9\n31 22 0:41 / /l rw - lustre 172.16.0.5@o2ib:/fs rw",
 		"/dev/kmsg":            "6,1,0,-;node1: GPU-" + strings.ToUpper(uuid) + " at 0000:13:00.0, mac b8:ce:f6:11:22:33, nfs: server filer, 192.168.7.9; firmware version: 1.2.3.4, OFED 5.8-1.0.1.1",
 	}
-	anonymous := func(salt string) (machine.Machine, string) {
+	anonymous := func(salt string) (core.Machine, string) {
 		s := capture(t, files)
 		s.Host, s.FileSystems["/net/filer"] = "node1.lab.example.org", core.FSInfo{TotalBytes: 7}
 		if err := s.Anonymize(salt); err != nil {

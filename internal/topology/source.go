@@ -24,7 +24,7 @@ import (
 
 // Source is the machine that a --node value names.
 type Source struct {
-	machine.Machine
+	core.Machine
 	// xml is the topology, if it came from hwloc. The machine then has no files.
 	xml *core.Node
 	// Snapshot is the manifest, if the machine is a snapshot of gpuagent's own.

@@ -42,7 +42,7 @@ func exampleNode(t *testing.T, name string) *machine.Tree {
 	return tree
 }
 
-func readAll(t *testing.T, m machine.Machine) core.Readings {
+func readAll(t *testing.T, m core.Machine) core.Readings {
 	t.Helper()
 	readings, err := amd.Plugin{}.Read(t.Context(), plugintest.NewHost(t, m, amd.Plugin{}), core.ReadRequest{})
 	if err != nil || len(readings.GPUs) == 0 {

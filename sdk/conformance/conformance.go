@@ -30,7 +30,7 @@ type Subject struct {
 	// Plugin implements the interfaces that the manifest's abilities name.
 	Plugin any
 	// Host makes a host of a machine, with the plugin's own GPUs discovered.
-	Host func(machine.Machine) core.CommandHost
+	Host func(core.Machine) core.CommandHost
 }
 
 // emptyMachine has no files at all. There a plugin may fail, but not crash or claim anything.

@@ -15,7 +15,7 @@ import (
 	"github.com/gpuagent/gpuagent/core"
 )
 
-// Output implements [Machine]. The program runs in the C locale with no input.
+// Output implements [core.Machine]. The program runs in the C locale with no input.
 // When ctx ends, it is killed with its children and not waited for, since a
 // process stuck in a driver cannot die.
 func (*Live) Output(ctx context.Context, argv ...string) (core.Output, error) {

@@ -17,7 +17,7 @@ type Live struct {
 	probes sync.Map
 }
 
-// Origin implements [Machine].
+// Origin implements [core.Machine].
 func (*Live) Origin() core.Origin { return core.Origin{Kind: core.OriginLive} }
 
 // ReadFile implements [core.Files].

@@ -11,20 +11,13 @@ import (
 	"github.com/gpuagent/gpuagent/core"
 )
 
-// Machine is the part of [core.Host] that needs no discovery.
-type Machine interface {
-	core.Files
-	Origin() core.Origin
-	Output(ctx context.Context, argv ...string) (core.Output, error)
-}
-
 // WithNode completes a Machine to a Host.
-func WithNode(m Machine, node func(context.Context) (*core.Node, error)) core.Host {
+func WithNode(m core.Machine, node func(context.Context) (*core.Node, error)) core.Host {
 	return host{m, node}
 }
 
 type host struct {
-	Machine
+	core.Machine
 	node func(context.Context) (*core.Node, error)
 }
 

@@ -56,7 +56,7 @@ func TestEveryFormResolvesLinksInsideItself(t *testing.T) {
 	oldKernel.inRoot = false
 
 	ctx := t.Context()
-	for name, m := range map[string]Machine{"archive": tree, "folder": folder, "folder without openat2": &oldKernel} {
+	for name, m := range map[string]core.Machine{"archive": tree, "folder": folder, "folder without openat2": &oldKernel} {
 		for _, path := range []string{"/sys/class/a/file", "/sys/hard", "/sys/absolute", "/sys/climbs", "/sys/class/a/../a/file", "/../etc/hostname"} {
 			if data, err := m.ReadFile(ctx, path); string(data) != "content" {
 				t.Errorf("%s: %s: got %q and error %v", name, path, data, err)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/gpuagent/gpuagent/core"
 	"github.com/gpuagent/gpuagent/sdk/conformance"
-	"github.com/gpuagent/gpuagent/sdk/machine"
 )
 
 // Conform runs the conformance suite on p, as `gpuagent plugin test` does on its file.
@@ -15,7 +14,7 @@ func Conform(t *testing.T, p core.Plugin) {
 	if v, ok := p.(core.Vendor); ok {
 		vendors = append(vendors, v)
 	}
-	host := func(m machine.Machine) core.CommandHost { return NewHost(t, m, vendors...) }
+	host := func(m core.Machine) core.CommandHost { return NewHost(t, m, vendors...) }
 	for _, r := range conformance.Run(t.Context(), conformance.Subject{Manifest: core.ManifestOf(p), Plugin: p, Host: host}) {
 		if r.Err != nil {
 			t.Errorf("%s: %v", r.Name, r.Err)

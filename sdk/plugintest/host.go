@@ -14,7 +14,7 @@ import (
 
 // Host is a [core.CommandHost] for tests. Its fields may be changed before use.
 type Host struct {
-	machine.Machine
+	core.Machine
 	// Topology is what Node returns.
 	Topology *core.Node
 	// Live makes the machine claim to be the real one. A helper that is not in
@@ -38,7 +38,7 @@ func NewTree() *machine.Tree {
 
 // NewHost returns a Host on m. Its node holds m's PCI devices and the GPUs that
 // the vendors find there, but no CPUs, NICs or drives.
-func NewHost(t testing.TB, m machine.Machine, vendors ...core.Vendor) *Host {
+func NewHost(t testing.TB, m core.Machine, vendors ...core.Vendor) *Host {
 	t.Helper()
 	devices, err := pci.Scan(t.Context(), m, pci.Matters)
 	if err != nil {

@@ -20,12 +20,6 @@ import (
 	"github.com/gpuagent/gpuagent/sdk/plugintest"
 )
 
-// configured returns the word that makes gpuagent read this config.
-func configured(t testing.TB, format string, args ...any) string {
-	t.Helper()
-	return "GPUAGENT_CONFIG=" + apptest.File(t, t.TempDir(), "config.yaml", fmt.Sprintf(format, args...)) + " "
-}
-
 func packaged(t testing.TB, path string) string {
 	return plugintest.ModuleRoot(t) + "/packaging/" + path
 }
@@ -54,7 +48,7 @@ func breakableH100(t *testing.T) (node string, fallOff func(harmless int)) {
 func TestTheStatusPageInChromium(t *testing.T) {
 	isolate(t)
 	rogue := builds.Build(t, "gpuagent-rogue", "./cmd/gpuagent/testdata/rogue")
-	s := builds.Service(t).Start(configured(t, "agent: {fail_after: 1}\nplugins: {rogue: {path: %s, settings: {do: markup}}}", rogue) +
+	s := builds.Service(t).Start(apptest.Configured(t, "agent: {fail_after: 1}\nplugins: {rogue: {path: %s, settings: {do: markup}}}", rogue) +
 		"gpuagent serve --node example:h100-faulty --web.listen-address 127.0.0.1:0")
 	s.Ready()
 	dom, picture := browse(t, "http://"+s.Address())

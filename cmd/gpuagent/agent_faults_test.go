@@ -48,7 +48,7 @@ func TestAPluginIsKilledStoppedAndReplacedUnderLoad(t *testing.T) {
 		must(t, os.Rename(apptest.File(t, dir, "draft", string(content)), dir+"/"+name))
 	}
 	install("gpuagent-rogue", rogueProcess(t))
-	s := service(t).Start(configured(t, `plugin_dirs: [%s]
+	s := service(t).Start(apptest.Configured(t, `plugin_dirs: [%s]
 agent: {interval: 1s, fail_after: 1, requests_per_second: 10000}
 plugins: {rogue: {timeout: 2s}}`, dir) + "gpuagent serve --node example:mi250x")
 	s.Ready()
@@ -96,7 +96,7 @@ plugins: {rogue: {timeout: 2s}}`, dir) + "gpuagent serve --node example:mi250x")
 func TestAPluginThatKeepsDyingIsRestartedEverMoreSlowly(t *testing.T) {
 	t.Parallel()
 	began := time.Now()
-	s := service(t).Start(configured(t, "plugins: {rogue: {path: %s, settings: {do: exit}}}\nchecks: {rogue.it: {interval: 10ms}}", rogueProcess(t)) +
+	s := service(t).Start(apptest.Configured(t, "plugins: {rogue: {path: %s, settings: {do: exit}}}\nchecks: {rogue.it: {interval: 10ms}}", rogueProcess(t)) +
 		"gpuagent serve --node example:mi250x")
 	s.Shows("rogue.it", core.Unknown, "exit status 3")
 	apptest.Eventually(t, "three restarts", func() bool { return s.Metric(`gpuagent_plugin_restarts_total{plugin="rogue"}`) >= 3 })
@@ -109,7 +109,7 @@ func TestKillingTheAgentLosesAndRepeatsNoEvent(t *testing.T) {
 	t.Parallel()
 	const rounds, perRound = 20, 15
 	node, tmp, random := savedExample(t, "h100"), apptest.ShortTempDir(t), rand.New(rand.NewPCG(1, 2))
-	line := configured(t, "checks: {nvidia.xid: {interval: 10ms}}\nagent: {requests_per_second: 10000}") + "TMPDIR=" + tmp + " gpuagent serve --node " + node
+	line := apptest.Configured(t, "checks: {nvidia.xid: {interval: 10ms}}\nagent: {requests_per_second: 10000}") + "TMPDIR=" + tmp + " gpuagent serve --node " + node
 	var log strings.Builder
 	logged := 0
 	logXid := func() {
@@ -160,7 +160,7 @@ func TestKillingTheAgentLosesAndRepeatsNoEvent(t *testing.T) {
 func TestAGPUThatGoesIsMissed(t *testing.T) {
 	t.Parallel()
 	node := savedExample(t, "h100")
-	s := service(t).Start(configured(t, "agent: {fail_after: 1}\nchecks: {node.gpu-count: {expect: {count: 8}}}") + "gpuagent serve --node " + node)
+	s := service(t).Start(apptest.Configured(t, "agent: {fail_after: 1}\nchecks: {node.gpu-count: {expect: {count: 8}}}") + "gpuagent serve --node " + node)
 	s.Run("check node.gpu-count").OK()
 	must(t, os.RemoveAll(node+"/proc/driver/nvidia/gpus/"+faultyGPU))
 	s.Run("check node.gpu-count").Exits(2).Prints(faultyGPU)

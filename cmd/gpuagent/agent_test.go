@@ -210,12 +210,12 @@ func TestSlurmIsToldNothingUnasked(t *testing.T) {
 	s := service(t).Start("gpuagent serve --node example:h100-faulty")
 	s.Run("slurm health-check").OK().Prints("Draining is off")
 	s.Run("slurm prolog").OK()
-	draining := configured(t, "agent: {socket: %s}\nchecks: {nvidia.xid: {drain: true}}", s.Client.Socket)
+	draining := apptest.Configured(t, "agent: {socket: %s}\nchecks: {nvidia.xid: {drain: true}}", s.Client.Socket)
 	run(t, draining+"gpuagent agent slurm health-check").Fails(1, "not this machine")
 	s.Stop(syscall.SIGTERM)
 	// Slurm drains a node whose Prolog fails, so trouble of our own must not.
 	run(t, draining+"gpuagent agent slurm prolog").Fails(0, "no agent listens")
-	run(t, configured(t, "agent: {sokcet: x}")+"gpuagent agent slurm prolog").Fails(0, "sokcet")
+	run(t, apptest.Configured(t, "agent: {sokcet: x}")+"gpuagent agent slurm prolog").Fails(0, "sokcet")
 
 	run(t, "gpuagent check --format slurm --node example:h100-faulty node").OK().Prints("8 of its 16 lanes")
 	run(t, "gpuagent check --format slurm --node example:h100-faulty").Exits(1).Prints("Xid 48")
@@ -229,7 +229,7 @@ func TestTheKubernetesFilesFitTheProgram(t *testing.T) {
 	}
 	var configMap struct{ Data map[string]string }
 	must(t, yaml.Unmarshal([]byte(strings.Split(read("daemonset.yaml"), "\n---\n")[1]), &configMap))
-	run(t, configured(t, "%s", configMap.Data["config.yaml"])+"gpuagent config validate").OK()
+	run(t, apptest.Configured(t, "%s", configMap.Data["config.yaml"])+"gpuagent config validate").OK()
 
 	var monitor struct{ Rules []struct{ Args []string } }
 	must(t, json.Unmarshal([]byte(read("npd-monitor.json")), &monitor))

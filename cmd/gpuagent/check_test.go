@@ -64,7 +64,7 @@ func TestFailuresComeFirst(t *testing.T) {
 
 func TestConfigSteersACheck(t *testing.T) {
 	const line = faulty + "gpuagent check node.pcie-link"
-	steer := func(text string) string { return configured(t, "checks: {node.pcie-link: {%s}}", text) }
+	steer := func(text string) string { return apptest.Configured(t, "checks: {node.pcie-link: {%s}}", text) }
 	run(t, steer("enabled: false")+line).OK().Prints("disabled in the config")
 	run(t, steer("enabled: false")+faulty+"gpuagent check node").Lacks("pcie-link")
 	run(t, steer("observe_only: true")+line).OK().Prints("warn", "(observe only)")
@@ -82,7 +82,7 @@ func TestConfigSteersACheck(t *testing.T) {
 }
 
 func TestAPluginsTextStaysText(t *testing.T) {
-	config := configured(t, "plugins: {rogue: {path: %s, settings: {do: markup}}}", rogueProcess(t))
+	config := apptest.Configured(t, "plugins: {rogue: {path: %s, settings: {do: markup}}}", rogueProcess(t))
 	run(t, config+"gpuagent check rogue").Exits(2).Lacks("\x1b")
 	if nagios := run(t, config+"gpuagent check rogue --format nagios").Lacks("\x1b"); strings.Count(nagios.Stdout, "|") != 1 || strings.Count(nagios.Stdout, "\n") != 2 {
 		t.Error(nagios)

@@ -87,7 +87,7 @@ func TestAPluginThatMisbehavesInACheck(t *testing.T) {
 				}
 				if want[i] != "" {
 					const config = "plugins: {rogue: {path: %s, memory_mib: %d, settings: {do: %s, mark: %q}}}\nchecks: {rogue.it: {timeout: %s}}"
-					costsOnlyItsOwnAnswer(t, configured(t, config, path, memory, do, mark, timeout), want[i])
+					costsOnlyItsOwnAnswer(t, apptest.Configured(t, config, path, memory, do, mark, timeout), want[i])
 					leavesNothing(t, t.TempDir(), mark)
 				}
 			}
@@ -107,7 +107,7 @@ func TestAPluginThatDoesNotStart(t *testing.T) {
 		"#!/bin/sh\necho '1|1|unix|/x|grpc'; sleep 600":   "plugin rogue: ",
 		"no program": "cannot start",
 	} {
-		costsOnlyItsOwnAnswer(t, configured(t, "plugins: {rogue: {path: %s, timeout: 1s}}", apptest.File(t, t.TempDir(), "p", script)), want)
+		costsOnlyItsOwnAnswer(t, apptest.Configured(t, "plugins: {rogue: {path: %s, timeout: 1s}}", apptest.File(t, t.TempDir(), "p", script)), want)
 	}
 	module, err := os.ReadFile(rogueModule(t))
 	must(t, err)
@@ -118,7 +118,7 @@ func TestAPluginThatDoesNotStart(t *testing.T) {
 		replying(`{"result":{"name":"rogue","protocol":"1"}}`): "a result of the wrong shape",
 		replying(`{}`): "neither a result nor an error",
 	} {
-		costsOnlyItsOwnAnswer(t, configured(t, "plugins: {rogue: {path: %s}}", apptest.File(t, t.TempDir(), "p.wasm", content)), want)
+		costsOnlyItsOwnAnswer(t, apptest.Configured(t, "plugins: {rogue: {path: %s}}", apptest.File(t, t.TempDir(), "p.wasm", content)), want)
 	}
 }
 
@@ -138,7 +138,7 @@ func replying(line string) string {
 func TestNothingOutlivesAKillOrAnExec(t *testing.T) {
 	for _, do := range []string{"hang", "stop"} {
 		tmp, mark := apptest.ShortTempDir(t), t.TempDir()+"/mark"
-		config := configured(t, "plugins: {rogue: {path: %s, timeout: 5m, settings: {do: %s, mark: %s}}}", rogueProcess(t), do, mark)
+		config := apptest.Configured(t, "plugins: {rogue: {path: %s, timeout: 5m, settings: {do: %s, mark: %s}}}", rogueProcess(t), do, mark)
 		cmd := builds.Command(t, strings.Fields(config+"TMPDIR="+tmp+" gpuagent check rogue")...)
 		must(t, cmd.Start())
 		apptest.Eventually(t, "the plugin is in its check", func() bool { pids, _ := os.ReadFile(mark); return len(pids) > 0 })
@@ -148,7 +148,7 @@ func TestNothingOutlivesAKillOrAnExec(t *testing.T) {
 	}
 
 	tmp, mark := apptest.ShortTempDir(t), t.TempDir()+"/mark"
-	config := configured(t, "plugins: {rogue: {path: %s, serves: launch, settings: {mark: %s}}}", rogueProcess(t), mark)
+	config := apptest.Configured(t, "plugins: {rogue: {path: %s, serves: launch, settings: {mark: %s}}}", rogueProcess(t), mark)
 	cmd := builds.Command(t, append(strings.Fields(config+"TMPDIR="+tmp+" gpuagent run sh -c"), "echo children: $(cat /proc/$$/task/$$/children | wc -w); cat")...)
 	stdin, _ := cmd.StdinPipe()
 	stdout, _ := cmd.StdoutPipe()
@@ -163,10 +163,10 @@ func TestNothingOutlivesAKillOrAnExec(t *testing.T) {
 
 func TestAFailedLauncherFailsTheRank(t *testing.T) {
 	const config = "plugins: {rogue: {path: %s, serves: launch, timeout: %s, settings: {do: %s}}}"
-	run(t, configured(t, config, rogueProcess(t), "60s", "exit")+"gpuagent run echo ran").Fails(125, "plugin rogue: ended").Is("")
-	run(t, configured(t, config, rogueProcess(t), "1s", "hang")+"gpuagent run echo ran").Fails(125, "no answer within 1s").Is("")
-	run(t, configured(t, config, rogueProcess(t), "60s", "inject")+"gpuagent plan --format shell").Fails(1, "cannot be an environment variable")
-	run(t, configured(t, "plugins: {rogue: {path: %s, serves: discover}}", rogueProcess(t))+"gpuagent run echo ran").Fails(125, "plugin rogue is not a vendor")
+	run(t, apptest.Configured(t, config, rogueProcess(t), "60s", "exit")+"gpuagent run echo ran").Fails(125, "plugin rogue: ended").Is("")
+	run(t, apptest.Configured(t, config, rogueProcess(t), "1s", "hang")+"gpuagent run echo ran").Fails(125, "no answer within 1s").Is("")
+	run(t, apptest.Configured(t, config, rogueProcess(t), "60s", "inject")+"gpuagent plan --format shell").Fails(1, "cannot be an environment variable")
+	run(t, apptest.Configured(t, "plugins: {rogue: {path: %s, serves: discover}}", rogueProcess(t))+"gpuagent run echo ran").Fails(125, "plugin rogue is not a vendor")
 }
 
 func TestACommandInAProcessActsAsTheUser(t *testing.T) {

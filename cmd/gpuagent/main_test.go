@@ -35,12 +35,6 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// configured returns the word that makes gpuagent read this config.
-func configured(t testing.TB, format string, args ...any) string {
-	t.Helper()
-	return "GPUAGENT_CONFIG=" + apptest.File(t, t.TempDir(), "config.yaml", fmt.Sprintf(format, args...)) + " "
-}
-
 func topologyData(t testing.TB, path string) string {
 	return plugintest.Shared(t, "data/topology", path)
 }

@@ -26,14 +26,14 @@ func TestFirstPartyPluginsConformAlikeInEveryMode(t *testing.T) {
 			t.Parallel()
 			test := "gpuagent plugin test -v " + m.Name
 			want := run(t, test).OK().Stdout
-			if got := run(t, configured(t, "plugins: {%s: {mode: process}}", m.Name)+test).OK(); got.Stdout != want {
+			if got := run(t, apptest.Configured(t, "plugins: {%s: {mode: process}}", m.Name)+test).OK(); got.Stdout != want {
 				t.Errorf("as a process it answers otherwise: %s", firstDifference(got.Stdout, want))
 			}
 			if !m.Can(core.IsChecker) {
 				return
 			}
 			// A module has no commands, whose rules come last.
-			got, _, _ := strings.Cut(run(t, configured(t, "plugins: {%s: {path: %s}}", m.Name, firstPartyModule(t))+test).OK().Stdout, "PASS: ")
+			got, _, _ := strings.Cut(run(t, apptest.Configured(t, "plugins: {%s: {path: %s}}", m.Name, firstPartyModule(t))+test).OK().Stdout, "PASS: ")
 			if !strings.HasPrefix(want, got) {
 				t.Errorf("as a module it answers otherwise: %s", firstDifference(got, want))
 			}
@@ -59,7 +59,7 @@ func TestCommandsPrintTheSameInEveryMode(t *testing.T) {
 	} {
 		want := run(t, line)
 		for _, mode := range []string{"mode: process", "read: [/], timeout: 1m, path: " + firstPartyModule(t)} {
-			if got := run(t, configured(t, config, mode)+line).Exits(want.Status); got.Stdout != want.Stdout {
+			if got := run(t, apptest.Configured(t, config, mode)+line).Exits(want.Status); got.Stdout != want.Stdout {
 				t.Errorf("%s with %s: %s", line, mode, firstDifference(got.Stdout, want.Stdout))
 			}
 		}
@@ -68,7 +68,7 @@ func TestCommandsPrintTheSameInEveryMode(t *testing.T) {
 
 func TestTheSuiteCatchesABrokenPlugin(t *testing.T) {
 	for do, want := range map[string]string{"nothing": "gives no finding", "panic": "panicked", "nonsense": "five statuses"} {
-		config := configured(t, "plugins: {rogue: {settings: {do: %s}}}", do)
+		config := apptest.Configured(t, "plugins: {rogue: {settings: {do: %s}}}", do)
 		run(t, config+"gpuagent plugin test", rogueModule(t)).Fails(1, "plugin rogue breaks").Prints("FAIL rogue.it on h100: ", want)
 	}
 }
@@ -83,14 +83,14 @@ func TestPluginsStartOnlyWhenARequestNeedsThem(t *testing.T) {
 			t.Errorf("%s starts a plugin that it does not need", command)
 		}
 	}
-	run(t, dirs+configured(t, "plugins: {lazy: {enabled: false}}")+"gpuagent check").OK()
-	run(t, dirs+configured(t, "routes: {check: [node], readings: [amd]}")+"gpuagent check").OK().Lacks("amd.")
+	run(t, dirs+apptest.Configured(t, "plugins: {lazy: {enabled: false}}")+"gpuagent check").OK()
+	run(t, dirs+apptest.Configured(t, "routes: {check: [node], readings: [amd]}")+"gpuagent check").OK().Lacks("amd.")
 	run(t, dirs+"gpuagent check").Exits(3).Prints("plugin lazy: ended without an answer").Lacks("lazy.bak")
 }
 
 func TestRoutesAndTheirListing(t *testing.T) {
 	dirs := "GPUAGENT_PLUGIN_DIRS=" + filepath.Dir(rogueProcess(t)) + "," + filepath.Dir(siteEnv(t)) + " "
-	listing := run(t, dirs+configured(t, "plugins: {amd: {mode: process}, gone: {}, site-env: {serves: launch}}")+"gpuagent plugin list").OK().Stdout
+	listing := run(t, dirs+apptest.Configured(t, "plugins: {amd: {mode: process}, gone: {}, site-env: {serves: launch}}")+"gpuagent plugin list").OK().Stdout
 	for _, row := range []string{
 		`node +builtin +\S+ +checker +check`, `amd +process .* discover,launch,readings,check,command`,
 		`rogue +process +1 +launcher,checker,command +check,command +commands: relay`, `site-env +wasm +1.0.0 +launcher +launch `, `gone .*not loaded: not installed`,
@@ -102,14 +102,14 @@ func TestRoutesAndTheirListing(t *testing.T) {
 	// The later launcher's value wins.
 	const ordered = "routes: {launch: [%s]}\nplugins: {site-env: {settings: {variables: {ROCR_VISIBLE_DEVICES: site}}}}"
 	const show = "gpuagent run --node example:mi300a --gpu 2 printenv ROCR_VISIBLE_DEVICES"
-	run(t, dirs+configured(t, ordered, "amd, site-env")+show).Is("site")
-	run(t, dirs+configured(t, ordered, "site-env, amd")+show).Is("2")
-	run(t, configured(t, "routes: {check: [node, nvida]}")+"gpuagent check").Fails(3, `config.yaml: routes.check: no plugin is named "nvida"`)
-	run(t, configured(t, "routes: {discover: [node]}")+"gpuagent topo").Fails(1, "routes.discover: plugin node is not a vendor")
+	run(t, dirs+apptest.Configured(t, ordered, "amd, site-env")+show).Is("site")
+	run(t, dirs+apptest.Configured(t, ordered, "site-env, amd")+show).Is("2")
+	run(t, apptest.Configured(t, "routes: {check: [node, nvida]}")+"gpuagent check").Fails(3, `config.yaml: routes.check: no plugin is named "nvida"`)
+	run(t, apptest.Configured(t, "routes: {discover: [node]}")+"gpuagent topo").Fails(1, "routes.discover: plugin node is not a vendor")
 }
 
 func TestConfigShowAndValidate(t *testing.T) {
-	config := configured(t, "run: {strict: true}\nchecks: {node.size: {expect: {cpus: 2}}}")
+	config := apptest.Configured(t, "run: {strict: true}\nchecks: {node.size: {expect: {cpus: 2}}}")
 	shown := run(t, config+"GPUAGENT_RUN__SMT=off gpuagent config show --log-level error").OK().Stdout
 	for _, row := range []string{`run.strict +true +/.*config.yaml`, `run.smt +false +\$GPUAGENT_RUN__SMT`, `log.level +"error" +flag`, `run.memory +"preferred" +default`} {
 		if !regexp.MustCompile(row).MatchString(shown) {
@@ -117,14 +117,14 @@ func TestConfigShowAndValidate(t *testing.T) {
 		}
 	}
 	run(t, config+"gpuagent config validate").OK().Prints("valid")
-	run(t, configured(t, `
+	run(t, apptest.Configured(t, `
 run: {reserve: some}
 routes: {readings: [nvml]}
 plugins: {gone: {timeout: 30, path: /no/file}}
 checks: {node.size: {expect: {cpu: 2}}, node.nvme: {expect: {count: many}}}
 `)+"gpuagent config validate").Exits(1).Logs(
 		"run.reserve", `no plugin is named "nvml"`, "plugins.gone.timeout", "/no/file", "checks.node.size.expect.cpu: unknown key", "checks.node.nvme.expect: ")
-	run(t, configured(t, "checks: {node.siez: {enabled: no}}")+"gpuagent config validate").Fails(1, "checks.node.siez: there is no such check")
+	run(t, apptest.Configured(t, "checks: {node.siez: {enabled: no}}")+"gpuagent config validate").Fails(1, "checks.node.siez: there is no such check")
 }
 
 func siteEnv(t testing.TB) string {
@@ -141,14 +141,14 @@ func TestExampleSiteCheck(t *testing.T) {
 	const config = "plugin_dirs: %s\nchecks: {site-bios.version: {expect: {approved: [%q]}}}"
 	dir := filepath.Dir(siteBIOS(t))
 	run(t, "gpuagent plugin test", siteBIOS(t)).OK()
-	run(t, configured(t, config, dir, "1.0.0")+"gpuagent check site-bios --node example:h100").OK().Prints("pass")
-	run(t, configured(t, config, dir, "2.4.1")+"gpuagent check site-bios --node example:h100").Exits(2).Prints("BIOS 1.0.0 is not approved", "fix: flash 2.4.1")
-	run(t, configured(t, "plugins: {other: {path: %s}}", siteBIOS(t))+"gpuagent check other.version --node example:h100").OK().Prints("other.version")
+	run(t, apptest.Configured(t, config, dir, "1.0.0")+"gpuagent check site-bios --node example:h100").OK().Prints("pass")
+	run(t, apptest.Configured(t, config, dir, "2.4.1")+"gpuagent check site-bios --node example:h100").Exits(2).Prints("BIOS 1.0.0 is not approved", "fix: flash 2.4.1")
+	run(t, apptest.Configured(t, "plugins: {other: {path: %s}}", siteBIOS(t))+"gpuagent check other.version --node example:h100").OK().Prints("other.version")
 }
 
 func TestExampleLauncher(t *testing.T) {
 	run(t, "gpuagent plugin test", siteEnv(t)).OK()
-	config := configured(t, `plugins: {site-env: {path: %s, serves: [launch], settings: {variables: {Site_Tag: "{rank} on {pci}"}}}}`, siteEnv(t))
+	config := apptest.Configured(t, `plugins: {site-env: {path: %s, serves: [launch], settings: {variables: {Site_Tag: "{rank} on {pci}"}}}}`, siteEnv(t))
 	run(t, config+mpi(1, 8)+"gpuagent run --node example:h100 printenv Site_Tag").Is("1 on 0000:2b:00.0")
 }
 
@@ -163,7 +163,7 @@ func TestExampleThirdVendor(t *testing.T) {
 	env := "GPUAGENT_NODE=" + apptest.Saved(t, nodebuild.Build(spec)) + " GPUAGENT_PLUGIN_DIRS=" + filepath.Dir(drop) + " "
 	run(t, "gpuagent plugin test", drop).OK()
 	run(t, env+"gpuagent topo").OK().Prints("0 GPUs")
-	env += configured(t, "plugins: {intel: {serves: [discover, launch]}}")
+	env += apptest.Configured(t, "plugins: {intel: {serves: [discover, launch]}}")
 	run(t, env+"gpuagent topo").OK().Prints("GPU 2  0000:33:00.0  Intel GPU 0bd5")
 	if got := brief(plan(t, env+"gpuagent plan -n 2"), 8); got != "0@0-3 2@4-7" {
 		t.Errorf("got %s", got)

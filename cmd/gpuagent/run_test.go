@@ -111,14 +111,14 @@ func TestARefusedBindingIsAWarningUnlessStrict(t *testing.T) {
 
 func TestATypoStopsOnlyWhatItConcerns(t *testing.T) {
 	for _, text := range []string{"checks: {node.size: {timeout: 30}}", "plugins: {node: {mdoe: process}}", "routes: {chekc: [node]}", "agnet: {}", "log: {level: loud}"} {
-		run(t, configured(t, "%s", text)+"gpuagent run echo ran").OK().Is("ran").Logs("config.yaml", "ignored")
-		run(t, configured(t, "%s", text)+"gpuagent topo").Fails(1, "config.yaml")
+		run(t, apptest.Configured(t, "%s", text)+"gpuagent run echo ran").OK().Is("ran").Logs("config.yaml", "ignored")
+		run(t, apptest.Configured(t, "%s", text)+"gpuagent topo").Fails(1, "config.yaml")
 	}
 	for _, text := range []string{"run: {stric: true}", "rnu: {strict: true}", "plugins: {amd: {timeout: 30}}", "routes: {launch: [adm]}", "plugins: {x: {serves: [lanuch]}}", "plugins: {x: {serves: launch}}", "run: ["} {
-		run(t, configured(t, "%s", text)+"gpuagent run echo ran").Fails(125).Is("")
+		run(t, apptest.Configured(t, "%s", text)+"gpuagent run echo ran").Fails(125).Is("")
 	}
 	const node = "gpuagent plan --node example:mi250x "
-	site := configured(t, "run: {reserve: 'l3:1', smt: off}")
+	site := apptest.Configured(t, "run: {reserve: 'l3:1', smt: off}")
 	run(t, site+node).OK().Prints(" 49-55 ")
 	run(t, site+node+"--smt on --reserve=").OK().Prints(" 48-55,112-119 ")
 }

@@ -51,7 +51,7 @@ func TestASnapshotAnswersAsItsNodeDid(t *testing.T) {
 }
 
 func TestASnapshotCarriesPluginsAndConfig(t *testing.T) {
-	env := faulty + configured(t, `
+	env := faulty + apptest.Configured(t, `
 run: {reserve: "numa:2"}
 checks: {node.nvme: {expect: {count: 9}}, site-bios.version: {observe_only: true, expect: {approved: [x]}}}
 plugins:
@@ -69,7 +69,7 @@ plugins:
 	// Unpacked it serves as well, and the reader's own config wins.
 	dir := t.TempDir()
 	run(t, "tar xzf", file, "-C", dir).OK()
-	run(t, configured(t, "checks: {node.nvme: {expect: {count: 8}}}")+"gpuagent check node.nvme --node", dir).OK()
+	run(t, apptest.Configured(t, "checks: {node.nvme: {expect: {count: 8}}}")+"gpuagent check node.nvme --node", dir).OK()
 }
 
 // sameLines allows for recorded plugins coming in the order of their names.

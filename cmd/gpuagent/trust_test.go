@@ -21,8 +21,8 @@ func TestFilesThatOthersCanWriteAreRefused(t *testing.T) {
 		dir := t.TempDir()
 		path, dirs := apptest.File(t, dir, filepath.Base(built), string(content)), "GPUAGENT_PLUGIN_DIRS="+dir+" "
 		const pinned = "plugins: {rogue: {sha256: '%x'}}"
-		run(t, dirs+configured(t, pinned, sha256.Sum256(content))+"gpuagent check rogue").OK()
-		costsOnlyItsOwnAnswer(t, dirs+configured(t, pinned, sha256.Sum256(nil)), "not the pinned e3b0c442")
+		run(t, dirs+apptest.Configured(t, pinned, sha256.Sum256(content))+"gpuagent check rogue").OK()
+		costsOnlyItsOwnAnswer(t, dirs+apptest.Configured(t, pinned, sha256.Sum256(nil)), "not the pinned e3b0c442")
 
 		must(t, os.Chmod(path, 0o775))
 		costsOnlyItsOwnAnswer(t, dirs, "run: chmod go-w "+path)
@@ -32,7 +32,7 @@ func TestFilesThatOthersCanWriteAreRefused(t *testing.T) {
 		must(t, os.Chmod(dir, 0o755))
 		if os.Chown(path, 4242, 0) == nil {
 			costsOnlyItsOwnAnswer(t, dirs, "list that user in trusted_owners")
-			run(t, dirs+configured(t, "trusted_owners: [4242]")+"gpuagent check rogue").OK()
+			run(t, dirs+apptest.Configured(t, "trusted_owners: [4242]")+"gpuagent check rogue").OK()
 		}
 	}
 	config := apptest.File(t, t.TempDir(), "c.yaml", "")
@@ -57,7 +57,7 @@ func attempts(t *testing.T, path, env, grants string, want map[string]string) {
 		calls = append(calls, call)
 	}
 	list, _ := json.Marshal(calls)
-	config := configured(t, "plugins: {rogue: {path: %s, settings: {try: %s}, %s}}", path, list, grants)
+	config := apptest.Configured(t, "plugins: {rogue: {path: %s, settings: {try: %s}, %s}}", path, list, grants)
 	findings := apptest.JSON[health.Report](run(t, config+env+" gpuagent check --json rogue").OK()).Findings
 	if len(findings) != len(want)+1 {
 		t.Fatalf("got %+v", findings)
@@ -113,7 +113,7 @@ func TestAModuleHasNothingElseOfThisMachine(t *testing.T) {
 
 func TestAModuleCannotRunCodeThroughAJob(t *testing.T) {
 	launcher := func(do, grants string) string {
-		return configured(t, "plugins: {rogue: {path: %s, serves: launch, settings: {do: %s}, env: [%s]}}", rogueModule(t), do, grants)
+		return apptest.Configured(t, "plugins: {rogue: {path: %s, serves: launch, settings: {do: %s}, env: [%s]}}", rogueModule(t), do, grants)
 	}
 	run(t, launcher("prepare", "")+"gpuagent run true").Fails(125, "a WASM module may not")
 	run(t, launcher("preload", "")+"gpuagent run true").Fails(125, "sets LD_PRELOAD")
@@ -126,7 +126,7 @@ func TestModulesAreCachedPerUserWithoutAHome(t *testing.T) {
 	tmp, shared := t.TempDir(), t.TempDir()
 	must(t, os.Chmod(shared, 0o777))
 	module := apptest.File(t, t.TempDir(), "p.wasm", replying(`{"result":{"name":"p","protocol":1}}`))
-	line := configured(t, "plugins: {p: {path: %s}}", module) + "XDG_CACHE_HOME=" + shared + " TMPDIR=" + tmp + " gpuagent config validate"
+	line := apptest.Configured(t, "plugins: {p: {path: %s}}", module) + "XDG_CACHE_HOME=" + shared + " TMPDIR=" + tmp + " gpuagent config validate"
 	run(t, line).OK()
 	cached, _ := filepath.Glob(tmp + "/gpuagent-cache-*/*/*")
 	if inShared, _ := filepath.Glob(shared + "/*"); len(cached) == 0 || len(inShared) > 0 {

@@ -13,7 +13,7 @@ func TestANewUsersSlipsAreAnswered(t *testing.T) {
 	run(t, "gpuagent plan 4").Fails(2, `unexpected argument "4"`, "gpuagent plan --help")
 	run(t, "gpuagent topo --node mi250x").Fails(1, "did you mean example:mi250x?")
 	run(t, "gpuagent topo --node", apptest.File(t, t.TempDir(), "node.xml", "")).Fails(1, "the file is empty")
-	run(t, configured(t, "```yaml\nlog: {level: info}\n```\n")+"gpuagent topo").Fails(1, "remove Markdown's")
+	run(t, apptest.Configured(t, "```yaml\nlog: {level: info}\n```\n")+"gpuagent topo").Fails(1, "remove Markdown's")
 	run(t, "gpuagent --version").OK().Prints("(commit ")
 }
 

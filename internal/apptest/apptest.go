@@ -221,6 +221,12 @@ func File(t testing.TB, dir, name, content string) string {
 	return path
 }
 
+// Configured returns the word that makes gpuagent read this config.
+func Configured(t testing.TB, format string, args ...any) string {
+	t.Helper()
+	return "GPUAGENT_CONFIG=" + File(t, t.TempDir(), "config.yaml", fmt.Sprintf(format, args...)) + " "
+}
+
 // Saved writes a tree into a new folder, for --node.
 func Saved(t testing.TB, tree *machine.Tree) string {
 	t.Helper()
